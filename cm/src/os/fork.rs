@@ -1,0 +1,47 @@
+//! Telling a forked child from its parent without a system call.
+//!
+//! A child shares the parent's descriptors, so its destructors would tear down the parent's
+//! connections, and it may have inherited a lock in the locked state.
+
+use std::sync::Once;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use crate::error::{Error, Result};
+
+static GENERATION: AtomicU32 = AtomicU32::new(0);
+
+/// The process that made an object. In any other, the object must be left alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Process(u32);
+
+impl Process {
+    pub(crate) fn current() -> Self {
+        extern "C" fn in_child() {
+            GENERATION.fetch_add(1, Relaxed);
+        }
+        static HANDLER: Once = Once::new();
+        HANDLER.call_once(|| {
+            // SAFETY: the handler only touches an atomic, which is async-signal-safe.
+            unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+        });
+        Self(GENERATION.load(Relaxed))
+    }
+
+    #[inline]
+    pub(crate) fn is_current(self) -> bool {
+        self.0 == GENERATION.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn check(self) -> Result<()> {
+        #[cold]
+        fn inherited() -> Error {
+            Error::invalid("this object belongs to the parent process; open a new one after fork")
+        }
+        if self.is_current() {
+            Ok(())
+        } else {
+            Err(inherited())
+        }
+    }
+}

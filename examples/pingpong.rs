@@ -1,0 +1,2 @@
+//! Measures round trips.
+fn main() {}
