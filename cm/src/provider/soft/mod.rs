@@ -1,4 +1,30 @@
-//! The soft provider.
+//! The soft provider: iWARP (RFC 5040, 5041, 5044 and 6581) over the kernel's TCP.
+//!
+//! From the bottom up:
+//!
+//! - [`wire`] parses and emits frames.
+//! - [`protocol`] is one end of a stream, with its queues. It does no I/O and reads no clock.
+//! - [`connection`] joins that to a socket. Whoever polls or posts moves the bytes, and a sleeper
+//!   sleeps on the socket itself.
+//! - [`service`] is the one thread that stands in for a card when nobody is polling.
+//! - [`link`], [`listener`], [`domain`] and [`device`] are what the layer above sees.
+
+mod connection;
+mod device;
+#[allow(unsafe_code)]
+mod domain;
+#[allow(unsafe_code)]
+mod link;
+mod listener;
+#[allow(unsafe_code)]
+mod memory;
+mod protocol;
+mod service;
+mod socket;
+#[allow(unsafe_code)]
+mod sys;
+mod timer;
+mod wire;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -10,14 +36,23 @@ pub(crate) struct Soft;
 
 impl Backend for Soft {
     fn devices(&self) -> Result<Vec<Arc<dyn Device>>> {
-        Err(Error::Unsupported("the soft provider"))
+        Ok(vec![device::get()])
     }
 
-    fn listen(&self, _: SocketAddr, _: &Options) -> Result<Box<dyn Listener>> {
-        Err(Error::Unsupported("the soft provider"))
+    fn listen(&self, address: SocketAddr, options: &Options) -> Result<Box<dyn Listener>> {
+        refuse_datagrams(options)?;
+        Ok(Box::new(listener::Listener::bind(address, options)?))
     }
 
-    fn resolve(&self, _: SocketAddr, _: &Options) -> Result<Box<dyn Link>> {
-        Err(Error::Unsupported("the soft provider"))
+    fn resolve(&self, address: SocketAddr, options: &Options) -> Result<Box<dyn Link>> {
+        refuse_datagrams(options)?;
+        Ok(Box::new(link::Link::to(address, options)?))
+    }
+}
+
+fn refuse_datagrams(options: &Options) -> Result<()> {
+    match options.datagram {
+        true => Err(Error::Unsupported("datagrams")),
+        false => Ok(()),
     }
 }
