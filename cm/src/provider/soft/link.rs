@@ -160,28 +160,21 @@ impl provider::Link for Link {
     }
 
     fn watches(&self, sources: Sources) -> Watches<'_> {
-        let events = self.shared.lock().expect_sleeper(sources);
-        let socket = (!events.is_empty()).then(|| Watch {
+        let agenda = self.shared.lock().expect_sleeper(sources);
+        let socket = (!agenda.socket.is_empty()).then(|| Watch {
             fd: self.socket.as_fd(),
-            events,
+            events: agenda.socket,
             sources: Sources::STATE,
         });
-        let signal = |queue: Queue, is_wanted: bool| {
-            let signals = self.signals.as_ref().filter(|_| is_wanted)?;
-            Some(Watch {
-                fd: signals.of(queue).as_fd(),
+        let signals = self.signals.as_ref().map(|signals| signals.of(&agenda));
+        let [send, recv, end] = signals.unwrap_or_default().map(|signal| {
+            signal.map(|(signal, sources)| Watch {
+                fd: signal.as_fd(),
                 events: PollFlags::IN,
-                sources: Sources::STATE | queue.into(),
+                sources,
             })
-        };
-        // The end raises both eventfds, so either will do for the state.
-        let wants_send = sources.contains(Sources::SEND);
-        let wants_recv = sources.contains(Sources::RECV) || !wants_send;
-        let (send, recv) = (
-            signal(Queue::Send, wants_send),
-            signal(Queue::Recv, wants_recv),
-        );
-        [socket, send, recv, None]
+        });
+        [socket, send, recv, end]
     }
 
     fn pending(&self) -> Option<Sources> {

@@ -13,6 +13,8 @@ mod connection;
 mod device;
 #[allow(unsafe_code)]
 mod domain;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 #[allow(unsafe_code)]
 mod link;
 mod listener;

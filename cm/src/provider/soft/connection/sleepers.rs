@@ -4,7 +4,8 @@
 //! cannot: another thread took the bytes, the socket must be watched for something else, or the
 //! connection has ended.
 
-use std::sync::Arc;
+use std::mem;
+use std::sync::{Arc, OnceLock};
 
 use rustix::event::PollFlags;
 
@@ -15,17 +16,33 @@ use crate::provider::{Event, Queue, Sources};
 
 const QUEUES: [Queue; 2] = [Queue::Send, Queue::Recv];
 
-/// An eventfd for each queue.
-pub(crate) struct Signals([Signal; 2]);
+/// After the queues' channels comes one for a sleeper that waits for nothing but the end.
+const END_ONLY: usize = 2;
+const CHANNELS: usize = 3;
+const SOURCES: [Sources; CHANNELS] = [Sources::SEND, Sources::RECV, Sources::STATE];
+
+/// An eventfd for each channel. Few connections ever need the last.
+pub(crate) struct Signals([OnceLock<Signal>; CHANNELS]);
 
 impl Signals {
     pub(crate) fn new() -> Result<Self> {
-        Ok(Self([Signal::new()?, Signal::new()?]))
+        let (send, recv) = (Signal::new()?, Signal::new()?);
+        Ok(Self([send.into(), recv.into(), OnceLock::new()]))
     }
 
-    pub(crate) fn of(&self, queue: Queue) -> &Signal {
-        &self.0[queue as usize]
+    /// The eventfds that `agenda` names, each with what it tells of.
+    pub(crate) fn of(&self, agenda: &Agenda) -> [Option<(&Signal, Sources)>; CHANNELS] {
+        std::array::from_fn(|channel| {
+            let signal = self.0[channel].get().filter(|_| agenda.channels[channel])?;
+            Some((signal, SOURCES[channel] | Sources::STATE))
+        })
     }
+}
+
+/// What one sleeper must watch.
+pub(crate) struct Agenda {
+    pub socket: PollFlags,
+    channels: [bool; CHANNELS],
 }
 
 #[derive(Default)]
@@ -35,14 +52,14 @@ struct Channel {
     event: bool,
     /// The eventfd is readable.
     raised: bool,
-    /// What this queue's sleeper was last told to watch the socket for.
+    /// What this channel's sleeper was last told to watch the socket for.
     told: Option<PollFlags>,
 }
 
 #[derive(Default)]
 pub(super) struct Sleepers {
     signals: Option<Arc<Signals>>,
-    channels: [Channel; 2],
+    channels: [Channel; CHANNELS],
     /// Someone sleeps who will call nothing but `next_event`.
     state_watched: bool,
 }
@@ -56,26 +73,42 @@ impl Sleepers {
         self.signals = None;
     }
 
-    /// Makes a queue's sleeper poll again.
-    fn prod(&mut self, queue: Queue) {
-        let channel = &mut self.channels[queue as usize];
-        channel.told = None;
-        if let (false, Some(signals)) = (channel.raised, &self.signals) {
-            channel.raised = true;
-            signals.of(queue).raise();
+    fn set_raised(&mut self, channel: usize, raised: bool) {
+        if self.channels[channel].raised != raised
+            && let Some(signal) = (self.signals.as_ref()).and_then(|all| all.0[channel].get())
+        {
+            self.channels[channel].raised = raised;
+            match raised {
+                true => signal.raise(),
+                false => signal.clear(),
+            }
         }
+    }
+
+    /// Makes a channel's sleeper look again.
+    fn prod(&mut self, channel: usize) {
+        self.channels[channel].told = None;
+        self.set_raised(channel, true);
     }
 
     pub(super) fn prod_all(&mut self) {
-        QUEUES.into_iter().for_each(|queue| self.prod(queue));
+        (0..CHANNELS).for_each(|channel| self.prod(channel));
     }
 
     pub(super) fn prod_armed(&mut self) {
-        for queue in QUEUES {
-            if self.channels[queue as usize].armed {
-                self.prod(queue);
+        for channel in 0..CHANNELS {
+            if self.channels[channel].armed {
+                self.prod(channel);
             }
         }
+    }
+
+    /// Whether the last channel has its eventfd, or can be given one.
+    fn open_end_only(&self) -> bool {
+        self.signals.as_ref().is_some_and(|signals| {
+            let slot = &signals.0[END_ONLY];
+            slot.get().is_some() || Signal::new().is_ok_and(|signal| slot.set(signal).is_ok())
+        })
     }
 }
 
@@ -83,19 +116,29 @@ impl Connection {
     /// Returns whether it raised a completion event.
     #[inline]
     pub(super) fn tell_sleepers(&mut self, actor: Actor) -> bool {
-        let interest = self.interest();
         let mut raised = false;
         for queue in QUEUES {
             let grew = self.session.completions(queue).grew();
             let channel = &mut self.sleepers.channels[queue as usize];
             if grew && channel.armed && actor != Actor::Poller(queue) {
                 (channel.armed, channel.event, raised) = (false, true, true);
-                self.sleepers.prod(queue);
-            } else if channel.told.is_some_and(|told| !told.contains(interest)) {
-                self.sleepers.prod(queue);
+                self.sleepers.prod(queue as usize);
+            }
+        }
+        let interest = self.interest();
+        for channel in 0..CHANNELS {
+            if (self.sleepers.channels[channel].told).is_some_and(|told| !told.contains(interest)) {
+                self.sleepers.prod(channel);
             }
         }
         raised
+    }
+
+    /// After the end the eventfds stay readable, for sleepers that are yet to come.
+    fn lower(&mut self, channel: usize) {
+        if !self.has_ended() {
+            self.sleepers.set_raised(channel, false);
+        }
     }
 
     pub(crate) fn arm(&mut self, queue: Queue) {
@@ -103,23 +146,19 @@ impl Connection {
     }
 
     pub(crate) fn read_event(&mut self, queue: Queue) -> bool {
-        // After the end the eventfds stay readable, for sleepers that are yet to come.
-        let has_ended = self.has_ended();
-        let channel = &mut self.sleepers.channels[queue as usize];
-        if channel.raised
-            && !has_ended
-            && let Some(signals) = &self.sleepers.signals
-        {
-            channel.raised = false;
-            signals.of(queue).clear();
-        }
-        std::mem::take(&mut channel.event)
+        self.lower(queue as usize);
+        mem::take(&mut self.sleepers.channels[queue as usize].event)
+    }
+
+    /// Whether it falls to `next_event` to work the socket.
+    fn is_driven_by_events(&self) -> bool {
+        self.sleepers.state_watched || matches!(self.phase, Phase::Connecting(..))
     }
 
     pub(crate) fn next_event(&mut self) -> Option<Event> {
-        let state_watched = std::mem::take(&mut self.sleepers.state_watched);
-        if self.events.is_empty() && (state_watched || matches!(self.phase, Phase::Connecting(..)))
-        {
+        self.lower(END_ONLY);
+        if self.events.is_empty() && self.is_driven_by_events() {
+            self.sleepers.state_watched = false;
             self.advance(Actor::Caller);
             self.outwait_departure();
             self.settle(Actor::Caller);
@@ -128,31 +167,37 @@ impl Connection {
     }
 
     pub(crate) fn pending(&self) -> Sources {
-        let mut sources = Sources::NONE;
-        for queue in QUEUES {
-            if self.sleepers.channels[queue as usize].raised {
-                sources = sources | queue.into();
-            }
-        }
-        if !self.events.is_empty() || matches!(self.phase, Phase::Connecting(..)) {
-            sources = sources | Sources::STATE;
-        }
-        sources
+        let state = match !self.events.is_empty() || self.is_driven_by_events() {
+            true => Sources::STATE,
+            false => Sources::NONE,
+        };
+        (self.sleepers.channels.iter().zip(SOURCES))
+            .filter(|(channel, _)| channel.raised)
+            .fold(state, |all, (_, source)| all | source)
     }
 
-    /// Notes a sleeper, and returns what it must watch the socket for.
-    pub(crate) fn expect_sleeper(&mut self, sources: Sources) -> PollFlags {
+    /// Notes that someone is about to sleep until there is news from `sources`.
+    pub(crate) fn expect_sleeper(&mut self, sources: Sources) -> Agenda {
+        let [send, recv] = QUEUES.map(|queue| sources.contains(queue.into()));
+        let mut channels = [send, recv, false];
+        if !send && !recv {
+            self.sleepers.state_watched = true;
+            // The end raises every eventfd, and until it is open a queue's has no other news.
+            match self.is_open() && self.sleepers.open_end_only() {
+                true => channels[END_ONLY] = true,
+                false => channels[Queue::Recv as usize] = true,
+            }
+        }
         // Winding down is the service thread's work.
-        let interest = match self.has_ended() {
+        let socket = match self.has_ended() {
             true => PollFlags::empty(),
             false => self.interest(),
         };
-        self.sleepers.state_watched |= sources == Sources::STATE;
-        for queue in QUEUES {
-            if sources.contains(queue.into()) {
-                self.sleepers.channels[queue as usize].told = Some(interest);
+        if self.is_open() {
+            for channel in (0..CHANNELS).filter(|&channel| channels[channel]) {
+                self.sleepers.channels[channel].told = Some(socket);
             }
         }
-        interest
+        Agenda { socket, channels }
     }
 }

@@ -8,6 +8,11 @@ mod inbound;
 mod outbound;
 mod placement;
 mod queues;
+#[cfg(any(test, fuzzing))]
+#[allow(unsafe_code)]
+pub(super) mod simulation;
+#[cfg(test)]
+mod tests;
 
 use std::io::{self, Write};
 use std::sync::Arc;
