@@ -1,9 +1,74 @@
-//! RDMA connections.
-#![allow(dead_code, unused_imports)]
+//! RDMA connections, registered memory, and waits that never lose a wake-up or hang on a peer
+//! that has left.
+//!
+//! The same program runs on InfiniBand, RoCE and iWARP devices through librdmacm, and on a machine
+//! with none through a built-in iWARP over TCP: see [`Provider`]. Linux only.
+//!
+//! ```
+//! use rdma_cm::{Config, Connector, Listener};
+//!
+//! # fn main() -> rdma_cm::Result<()> {
+//! let config = Config::default();
+//! # let config = config.provider(rdma_cm::Provider::Soft);
+//! let listener = Listener::bind("127.0.0.1:0", &config)?;
+//! let address = listener.local_addr();
+//!
+//! let server = std::thread::spawn(move || {
+//!     let mut request = listener.get_request()?;
+//!     request.post_recv(request.alloc(4096)?)?;
+//!     let mut endpoint = request.accept()?;
+//!     let message = endpoint.get_recv_completion()?;
+//!     endpoint.send(message.data())?;
+//!     endpoint.disconnect()
+//! });
+//!
+//! let mut connector = Connector::resolve(address, &config)?;
+//! connector.post_recv(connector.alloc(4096)?)?;
+//! let mut endpoint = connector.connect()?;
+//! endpoint.send(b"ping")?;
+//! assert_eq!(endpoint.get_recv_completion()?.data(), b"ping");
+//! # server.join().unwrap() }
+//! ```
+//!
+//! # The layers
+//!
+//! | Folder | Job | Public types |
+//! |---|---|---|
+//! | `setup` | From an address to a connection | [`Config`], [`Listener`], [`ConnectRequest`], [`Connector`] |
+//! | `connection` | The calls that you make, and how a connection ends | [`Endpoint`], [`SendHalf`], [`RecvHalf`] |
+//! | `wait` | Poll, arm, poll again, sleep | [`Spin`], [`Interest`], [`Canceller`] |
+//! | `queue` | Counts requests, and owns memory while the device has it | [`SendCompletion`], [`RecvCompletion`], [`SharedReceiveQueue`] |
+//! | `memory` | Registered memory that safe code cannot misuse | [`Domain`], [`Buffer`], [`SharedBuffer`], [`Region`], [`RemoteSlice`] |
+//! | `provider` | librdmacm and libibverbs, or iWARP over TCP | [`Provider`], [`Device`], [`Capabilities`] |
+//!
+//! To find the counterpart of a C function, search these pages for its name.
+//!
+//! # Fork
+//!
+//! A forked child may drop what it inherited, which leaves the parent's connections untouched.
+//! Using them there is an error. A child started with [`std::process::Command`] inherits nothing.
 
+mod config;
+mod connection;
+mod device;
 mod error;
+mod memory;
 mod os;
 mod provider;
+mod queue;
+pub mod raw;
+mod setup;
+mod wait;
 
+pub use config::Config;
+pub use connection::{Endpoint, RecvHalf, SendHalf};
+pub use device::{Device, devices};
 pub use error::{Error, Result};
+pub use memory::{Access, Buffer, Domain, Region, RemoteSlice, SharedBuffer};
 pub use provider::{Capabilities, Provider, Status, Transport};
+pub use queue::{
+    Payload, PostError, QueueStats, RecvCompletion, Route, SendCompletion, SendOptions,
+    SharedReceiveQueue, Stats, WorkId,
+};
+pub use setup::{ConnectRequest, Connector, Listener};
+pub use wait::{Canceller, Interest, Spin};

@@ -3,6 +3,8 @@
 //! A child shares the parent's descriptors, so its destructors would tear down the parent's
 //! connections, and it may have inherited a lock in the locked state.
 
+use std::mem::ManuallyDrop;
+use std::ops::{Deref, DerefMut};
 use std::sync::Once;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -42,6 +44,48 @@ impl Process {
             Ok(())
         } else {
             Err(inherited())
+        }
+    }
+}
+
+/// A value that a forked child leaks instead of dropping.
+pub(crate) struct ProcessBound<T> {
+    value: ManuallyDrop<T>,
+    process: Process,
+}
+
+impl<T> ProcessBound<T> {
+    pub(crate) fn new(value: T) -> Self {
+        let (value, process) = (ManuallyDrop::new(value), Process::current());
+        Self { value, process }
+    }
+
+    #[inline]
+    pub(crate) fn process(&self) -> Process {
+        self.process
+    }
+}
+
+impl<T> Deref for ProcessBound<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+impl<T> DerefMut for ProcessBound<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.value
+    }
+}
+
+impl<T> Drop for ProcessBound<T> {
+    fn drop(&mut self) {
+        if self.process.is_current() {
+            // SAFETY: the value is never used again.
+            unsafe { ManuallyDrop::drop(&mut self.value) }
         }
     }
 }

@@ -1,0 +1,119 @@
+//! The slow paths of the public calls, shared by an endpoint and its halves.
+
+use std::time::{Duration, Instant};
+
+use crate::queue::SendQueue;
+use crate::wait::{Goal, Limit, Queues};
+use crate::{Error, Interest, Result};
+
+impl Queues<'_> {
+    /// After an unsuccessful poll: blocks until a completion can be taken.
+    #[inline(never)]
+    pub fn await_completion(&mut self, goal: Goal, timeout: Option<Duration>) -> Result<()> {
+        let expected = match goal {
+            Goal::Receive => self
+                .recv
+                .as_ref()
+                .is_some_and(|recv| recv.expects_any() && !recv.cq.is_finished()),
+            _ => self
+                .send
+                .as_ref()
+                .is_some_and(|send| send.expects_any() && !send.cq.is_finished()),
+        };
+        if !expected {
+            return Err(self.nothing_posted(goal));
+        }
+        self.block(goal, &mut timeout.map_or(Limit::Never, Limit::After))
+            .map(drop)
+    }
+
+    /// After an unsuccessful poll: whether a completion can be taken after all.
+    #[inline(never)]
+    pub fn recheck(&mut self, goal: Goal, finished: bool) -> Result<bool> {
+        let ready = if finished {
+            self.poll(goal)
+        } else {
+            self.idle(goal)
+        };
+        Ok(ready? != Interest::NONE)
+    }
+
+    pub fn wait(&mut self, interest: Interest, deadline: Option<Instant>) -> Result<Interest> {
+        self.waiter.check_cancelled()?;
+        match self.poll(Goal::Any(interest))? {
+            Interest::NONE => self.block(
+                Goal::Any(interest),
+                &mut deadline.map_or(Limit::Never, Limit::At),
+            ),
+            ready => Ok(ready),
+        }
+    }
+
+    /// After `QueueFull`: sends once there is room.
+    #[inline(never)]
+    pub fn send_when_room(&mut self, bytes: &[u8], timeout: Option<Duration>) -> Result<()> {
+        let mut limit = timeout.map_or(Limit::Never, Limit::After);
+        while self.send_queue().will_make_room() {
+            self.block(Goal::SendProgress, &mut limit)?;
+            match self.send_queue().try_send(bytes) {
+                Err(Error::QueueFull) => {}
+                result => return result,
+            }
+        }
+        Err(Error::QueueFull)
+    }
+
+    /// After `QueueFull`, for a caller that will not wait: a loop of those must see the end too.
+    #[inline(never)]
+    pub fn still_full(&mut self) -> Result<()> {
+        self.idle(Goal::Any(Interest::NONE))?;
+        Err(Error::QueueFull)
+    }
+
+    pub fn flush(&mut self, goal: Goal, timeout: Option<Duration>) -> Result<()> {
+        let mut limit = timeout.map_or(Limit::Never, Limit::After);
+        while !self.send_queue().try_flush()? {
+            self.block(goal, &mut limit)?;
+        }
+        Ok(())
+    }
+
+    pub fn try_flush(&mut self) -> Result<bool> {
+        if self.send_queue().try_flush()? {
+            return Ok(true);
+        }
+        self.idle(Goal::SendProgress)?;
+        self.send_queue().try_flush()
+    }
+
+    /// Gives posted sends their time. That the connection ends meanwhile is no failure.
+    pub fn linger(&mut self) -> Result<()> {
+        let connection = &self.waiter.connection;
+        if !connection.is_live() {
+            return Ok(());
+        }
+        match self.flush(Goal::Linger, Some(connection.linger)) {
+            Err(error @ Error::TimedOut { .. }) => Err(error),
+            Err(_) => self.send_queue().cq.failure().cloned().map_or(Ok(()), Err),
+            Ok(()) => Ok(()),
+        }
+    }
+
+    pub fn disconnect(&mut self) -> Result<()> {
+        let start = Instant::now();
+        let flushed = self.linger();
+        let connection = &self.waiter.connection;
+        match connection.close(connection.linger.saturating_sub(start.elapsed())) {
+            true => flushed,
+            false => Err(Error::TimedOut {
+                step: Goal::Linger.step(),
+            }),
+        }
+    }
+
+    fn send_queue(&mut self) -> &mut SendQueue {
+        self.send
+            .as_mut()
+            .expect("only an endpoint or a send half sends")
+    }
+}

@@ -1,0 +1,17 @@
+//! An established connection, whole or in halves.
+
+#[macro_use]
+mod common_methods;
+#[macro_use]
+mod recv_methods;
+#[macro_use]
+mod send_methods;
+
+mod calls;
+mod endpoint;
+mod halves;
+mod state;
+
+pub use endpoint::Endpoint;
+pub use halves::{RecvHalf, SendHalf};
+pub(crate) use state::Connection;

@@ -1,0 +1,212 @@
+//! The client's side of set-up.
+
+use std::collections::VecDeque;
+use std::fmt::{self, Debug};
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::address::{first_success, look_up};
+use super::pending::{Pending, await_established, await_state};
+use crate::error::{During, within};
+use crate::provider::Event;
+use crate::queue::Sink;
+use crate::{Buffer, Config, Device, Domain, Endpoint, Error, PostError, Provider, Result, WorkId};
+
+/// A client that has found its way to a server, and can post receives before it connects.
+pub struct Connector {
+    pending: Pending,
+    /// The name's other addresses, to try if this one does not answer.
+    untried: VecDeque<SocketAddr>,
+}
+
+impl Connector {
+    /// Looks `address` up and finds the device and route to it. This blocks for the name
+    /// look-up, and for up to the [connect timeout](Config::connect_timeout).
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidInput`] for a malformed address, [`Error::Os`] for an unknown name,
+    /// [`Error::NoDevice`] or [`Error::NoLibrary`] if no device can be used for it, and
+    /// [`Error::Unreachable`] if there is no route.
+    #[doc(alias(
+        "rdma_getaddrinfo",
+        "rdma_freeaddrinfo",
+        "rdma_create_ep",
+        "rdma_create_id",
+        "rdma_resolve_addr",
+        "rdma_resolve_route"
+    ))]
+    pub fn resolve(address: impl ToSocketAddrs + Debug, config: &Config) -> Result<Self> {
+        let mut untried = VecDeque::from(look_up(address)?);
+        let deadline = Instant::now() + config.options.timeout;
+        let pending = resolve_next(&mut untried, config, deadline)?;
+        Ok(Self { pending, untried })
+    }
+
+    pending_methods!();
+
+    /// Connects, blocking for up to the [connect timeout](Config::connect_timeout). If a name
+    /// has several addresses, each is tried in turn.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Refused`] if nothing listens, [`Error::Rejected`] if the server says no,
+    /// [`Error::Unreachable`] if it does not answer, or [`Error::Cancelled`]. To try again, start
+    /// from [`resolve`](Self::resolve).
+    #[doc(alias("rdma_connect", "rdma_establish"))]
+    pub fn connect(self) -> Result<Endpoint> {
+        self.connect_with(&[])
+    }
+
+    /// As [`connect`](Self::connect), and shows `private_data` to the server. It can hold 56
+    /// bytes on InfiniBand and RoCE, 180 for datagrams and 251 on iWARP.
+    ///
+    /// # Errors
+    ///
+    /// As `connect`, and [`Error::TooLarge`] past that limit.
+    pub fn connect_with(self, private_data: &[u8]) -> Result<Endpoint> {
+        let Self {
+            mut pending,
+            mut untried,
+        } = self;
+        let limit = pending.link().private_data_limits().connect;
+        within(
+            "the length of a connect's private data",
+            private_data.len() as u64,
+            limit as u64,
+        )?;
+        let deadline = Instant::now() + pending.config.options.timeout;
+        loop {
+            let (mut endpoint, config) = pending.into_endpoint()?;
+            match handshake(
+                &endpoint,
+                &config,
+                private_data,
+                share_of(deadline, untried.len()),
+            ) {
+                Ok(()) => {
+                    endpoint.private_data = endpoint.connection().accept_data();
+                    return Ok(endpoint);
+                }
+                Err(error @ (Error::Refused { .. } | Error::Unreachable { .. }))
+                    if !untried.is_empty() =>
+                {
+                    pending = move_on(endpoint, config, &mut untried, deadline).ok_or(error)?;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+}
+
+/// A deadline that leaves equal time for `others` more attempts.
+fn share_of(deadline: Instant, others: usize) -> Instant {
+    let now = Instant::now();
+    now + deadline.saturating_duration_since(now) / (others as u32 + 1)
+}
+
+fn no_answer(provider: Provider, address: SocketAddr, timeout: Duration) -> Error {
+    Error::Unreachable {
+        provider,
+        address,
+        reason: format!("no answer within {timeout:?}").into(),
+    }
+}
+
+fn resolve_next(
+    untried: &mut VecDeque<SocketAddr>,
+    config: &Config,
+    deadline: Instant,
+) -> Result<Pending> {
+    let provider = config.chosen_provider()?;
+    first_success(untried.clone(), |address| {
+        untried.pop_front();
+        let link = provider.backend().resolve(address, &config.options)?;
+        let deadline = share_of(deadline, untried.len());
+        let resolved = await_state(&*link, config.canceller.as_ref(), deadline, || {
+            match link.next_event()? {
+                Event::Ended(error) => Some(Err(error)),
+                _ => Some(Ok(())),
+            }
+        })?;
+        resolved.ok_or_else(|| no_answer(provider, address, config.options.timeout))?;
+        Pending::new(link, config.clone())
+    })
+}
+
+fn handshake(
+    endpoint: &Endpoint,
+    config: &Config,
+    private_data: &[u8],
+    deadline: Instant,
+) -> Result<()> {
+    let connection = endpoint.connection();
+    let mut blocked = None;
+    if endpoint.device().capabilities().connect_blocks {
+        // The call has no timeout, so it gets a thread that we can walk away from.
+        let (connection, data, options) = (
+            connection.clone(),
+            private_data.to_vec(),
+            config.options.clone(),
+        );
+        let connect = move || {
+            connection
+                .link()
+                .connect(&data, &options)
+                .map_err(|error| connection.end(error))
+        };
+        let thread = thread::Builder::new()
+            .name("rdma-cm-connect".into())
+            .spawn(connect);
+        blocked = Some(thread.during("start a thread to connect")?);
+    } else {
+        connection.link().connect(private_data, &config.options)?;
+    }
+    let outcome = await_established(connection, config, deadline).and_then(|established| {
+        let timeout = config.options.timeout;
+        established
+            .ok_or_else(|| no_answer(endpoint.device().provider(), endpoint.peer_addr(), timeout))
+    });
+    // Disconnecting would wait for that call. The link goes when the thread lets go of it.
+    let gave_up = outcome
+        .as_ref()
+        .is_err_and(|error| connection.abandon(error.clone()));
+    if let Some(thread) = blocked.filter(|thread| !gave_up || thread.is_finished()) {
+        let _ = thread.join();
+    }
+    outcome
+}
+
+/// Takes the domain and the posted receives along to the next address on the same device.
+fn move_on(
+    failed: Endpoint,
+    config: Config,
+    untried: &mut VecDeque<SocketAddr>,
+    deadline: Instant,
+) -> Option<Pending> {
+    let config = config.domain(failed.domain());
+    let parts = failed.into_parts();
+    let receives = parts.recv.salvage(|| drop((parts.send, parts.waiter)))?;
+    let mut next = loop {
+        let next = resolve_next(untried, &config, deadline).ok()?;
+        if next.domain().is_ok() {
+            break next;
+        }
+    };
+    receives
+        .into_iter()
+        .try_for_each(|sink| next.post(sink).ok().map(drop))?;
+    Some(next)
+}
+
+impl Debug for Connector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "Connector({} on {})",
+            self.peer_addr(),
+            self.device().name()
+        )
+    }
+}

@@ -1,0 +1,140 @@
+//! The server's side of set-up.
+
+use std::fmt::{self, Debug};
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::time::{Duration, Instant};
+
+use rustix::event::PollFlags;
+
+use super::address::{first_success, look_up};
+use super::pending::Pending;
+use crate::os::ProcessBound;
+use crate::provider::{self, Sources, Watch, Watches};
+use crate::wait::{deadline_after, sleep};
+use crate::{Canceller, Config, ConnectRequest, Error, Provider, Result};
+
+/// Listens for connection requests. Threads can share it.
+///
+/// Dropping it frees the port. Connections and requests that it has handed out live on.
+pub struct Listener {
+    listener: ProcessBound<Box<dyn provider::Listener>>,
+    provider: Provider,
+    config: Config,
+}
+
+impl Listener {
+    /// Listens at `address`. `0.0.0.0` or `[::]` means every device, and port 0 any free port.
+    /// Connections get their settings from `config`. It blocks only to look a name up.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidInput`] for a malformed address, [`Error::NoDevice`] or
+    /// [`Error::NoLibrary`] if no device can be used for it, and [`Error::Os`] if the port is
+    /// taken.
+    #[doc(alias("rdma_bind_addr", "rdma_listen", "rdma_create_ep"))]
+    pub fn bind(address: impl ToSocketAddrs + Debug, config: &Config) -> Result<Self> {
+        let provider = config.chosen_provider()?;
+        let listen = |address| provider.backend().listen(address, &config.options);
+        let listener = ProcessBound::new(first_success(look_up(address)?, listen)?);
+        Ok(Self {
+            listener,
+            provider,
+            config: config.clone(),
+        })
+    }
+
+    /// The address that it listens at, with the port that it got.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.listener.local_addr()
+    }
+
+    /// The provider that it listens with.
+    pub fn provider(&self) -> Provider {
+        self.provider
+    }
+
+    /// Blocks until a client asks to connect.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Cancelled`] while the [configured canceller](Config::canceller) is set. Any other
+    /// error means that the listener itself is broken: a client that fails is logged and skipped.
+    #[doc(alias("rdma_get_request", "rdma_get_cm_event", "rdma_ack_cm_event"))]
+    pub fn get_request(&self) -> Result<ConnectRequest> {
+        self.get_request_until(None)
+    }
+
+    /// Blocks until a client asks to connect or `timeout` passes.
+    ///
+    /// # Errors
+    ///
+    /// As [`get_request`](Self::get_request), and [`Error::TimedOut`].
+    pub fn get_request_timeout(&self, timeout: Duration) -> Result<ConnectRequest> {
+        self.get_request_until(deadline_after(Some(timeout)))
+    }
+
+    /// Returns a request if one is waiting. Never blocks. After `None` it is safe to sleep on the
+    /// listener's descriptor.
+    ///
+    /// # Errors
+    ///
+    /// Only if the listener itself is broken.
+    pub fn try_get_request(&self) -> Result<Option<ConnectRequest>> {
+        self.listener.process().check()?;
+        while let Some((link, private_data)) = self.listener.next_request()? {
+            match Pending::new(link, self.config.clone()) {
+                Ok(pending) => {
+                    return Ok(Some(ConnectRequest {
+                        pending,
+                        private_data,
+                    }));
+                }
+                Err(error) => log::warn!("skipping a client of {}: {error}", self.local_addr()),
+            }
+        }
+        Ok(None)
+    }
+
+    fn get_request_until(&self, deadline: Option<Instant>) -> Result<ConnectRequest> {
+        let canceller = self.config.canceller.as_ref();
+        let mut watches = Watches::default();
+        watches[0] = Some(Watch {
+            fd: self.as_fd(),
+            events: PollFlags::IN,
+            sources: Sources::NONE,
+        });
+        loop {
+            Canceller::check(canceller)?;
+            if let Some(request) = self.try_get_request()? {
+                return Ok(request);
+            }
+            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            if left == Some(Duration::ZERO) {
+                return Err(Error::TimedOut {
+                    step: "waiting for a client",
+                });
+            }
+            sleep(&watches, canceller, left)?;
+        }
+    }
+}
+
+/// The descriptor is readable when [`Listener::try_get_request`] is worth calling.
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.listener.fd()
+    }
+}
+
+impl AsRawFd for Listener {
+    fn as_raw_fd(&self) -> RawFd {
+        self.as_fd().as_raw_fd()
+    }
+}
+
+impl Debug for Listener {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Listener({} with {})", self.local_addr(), self.provider)
+    }
+}

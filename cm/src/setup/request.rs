@@ -1,0 +1,116 @@
+//! A client that is waiting for an answer.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::time::Instant;
+
+use bytes::Bytes;
+
+use super::pending::{Pending, await_established};
+use crate::connection::Connection;
+use crate::error::within;
+use crate::queue::Sink;
+use crate::{Buffer, Config, Device, Domain, Endpoint, PostError, Result, WorkId};
+
+/// A client's request to connect. Dropping it rejects the client.
+///
+/// It makes its domain and queues on first use, so turning a client away is cheap.
+pub struct ConnectRequest {
+    pub(super) pending: Pending,
+    pub(super) private_data: Bytes,
+}
+
+impl ConnectRequest {
+    /// The client's private data. InfiniBand and RoCE pad it with zeros to 56 bytes, so it should
+    /// carry its own length.
+    pub fn private_data(&self) -> &[u8] {
+        &self.private_data
+    }
+
+    pending_methods!();
+
+    /// Accepts, and blocks until the client confirms, for up to the
+    /// [connect timeout](Config::connect_timeout). Post the first receives before this.
+    ///
+    /// # Errors
+    ///
+    /// The client may have given up, or the queues may not fit the device. No error here harms
+    /// the listener.
+    #[doc(alias = "rdma_accept")]
+    pub fn accept(self) -> Result<Endpoint> {
+        self.accept_with(&[])
+    }
+
+    /// As [`accept`](Self::accept), and shows `private_data` to the client. It can hold 196 bytes
+    /// on InfiniBand and RoCE, 136 for datagrams and 251 on iWARP.
+    ///
+    /// # Errors
+    ///
+    /// As `accept`, and [`Error::TooLarge`](crate::Error::TooLarge) past that limit, which rejects the client.
+    pub fn accept_with(self, private_data: &[u8]) -> Result<Endpoint> {
+        let (endpoint, config, deadline) = self.answer(private_data)?;
+        let connection = endpoint.connection();
+        match await_established(connection, &config, deadline)? {
+            Some(()) => Ok(endpoint),
+            None => Err(Connection::UNCONFIRMED),
+        }
+    }
+
+    /// As [`accept_with`](Self::accept_with), but never blocks, so that a stalled client cannot
+    /// hold up others. If the client does not confirm in time, the endpoint's waits say so.
+    ///
+    /// Let the client speak first: a message that overtakes the handshake is delivered, but late.
+    ///
+    /// # Errors
+    ///
+    /// As `accept_with`.
+    pub fn accept_nowait(self, private_data: &[u8]) -> Result<Endpoint> {
+        self.answer(private_data).map(|(endpoint, ..)| endpoint)
+    }
+
+    /// Turns the client away; its error carries `private_data`. That can hold 148 bytes on
+    /// InfiniBand and RoCE, 136 for datagrams and 251 on iWARP. Never blocks.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::TooLarge`](crate::Error::TooLarge) past that limit; the client is then rejected without the data.
+    #[doc(alias("rdma_reject", "rdma_reject_ece"))]
+    pub fn reject(self, private_data: &[u8]) -> Result<()> {
+        self.pending.check_process()?;
+        let link = self.pending.link();
+        let limit = link.private_data_limits().reject;
+        within(
+            "the length of a reject's private data",
+            private_data.len() as u64,
+            limit as u64,
+        )?;
+        link.reject(private_data)
+    }
+
+    fn answer(self, private_data: &[u8]) -> Result<(Endpoint, Config, Instant)> {
+        let limit = self.pending.link().private_data_limits().accept;
+        within(
+            "the length of an accept's private data",
+            private_data.len() as u64,
+            limit as u64,
+        )?;
+        let (mut endpoint, config) = self.pending.into_endpoint()?;
+        endpoint.private_data = self.private_data;
+        let deadline = Instant::now() + config.options.timeout;
+        endpoint
+            .connection()
+            .accept(private_data, &config.options, deadline)?;
+        Ok((endpoint, config, deadline))
+    }
+}
+
+impl fmt::Debug for ConnectRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "ConnectRequest({} on {})",
+            self.peer_addr(),
+            self.device().name()
+        )
+    }
+}

@@ -1,0 +1,195 @@
+//! A caller's queues, and the polling and timers that every form of waiting shares.
+
+use std::os::fd::BorrowedFd;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use super::Goal;
+use super::descriptor::Descriptor;
+use super::spin::Spinner;
+use crate::connection::Connection;
+use crate::queue::{Readiness, RecvQueue, SendQueue};
+use crate::{Canceller, Config, Error, Interest, Result};
+
+/// How often a caller that never sleeps pays a system call to learn whether the peer has left.
+const STATE_CHECK_INTERVAL: Duration = Duration::from_millis(10);
+
+/// What an endpoint, or one half of it, keeps from one wait to the next.
+pub(crate) struct Waiter {
+    pub connection: Arc<Connection>,
+    pub canceller: Option<Canceller>,
+    /// For a receive half: the queue that its keepalive probes go through.
+    pub probe_queue: Option<Arc<Mutex<SendQueue>>>,
+    pub(super) spinner: Spinner,
+    pub(super) descriptor: Descriptor,
+    next_state_check: Instant,
+    next_keepalive: Option<Instant>,
+}
+
+/// The queues that the caller has, whether or not it waits for them.
+pub(crate) struct Queues<'a> {
+    pub waiter: &'a mut Waiter,
+    pub send: Option<&'a mut SendQueue>,
+    pub recv: Option<&'a mut RecvQueue>,
+}
+
+impl Waiter {
+    pub fn new(connection: Arc<Connection>, config: &Config) -> Self {
+        Self::with(
+            connection,
+            config.canceller.clone(),
+            Spinner::new(config.spin),
+        )
+    }
+
+    /// A waiter with the same settings, for the other half.
+    pub fn twin(&self) -> Self {
+        Self::with(
+            self.connection.clone(),
+            self.canceller.clone(),
+            self.spinner.clone(),
+        )
+    }
+
+    fn with(connection: Arc<Connection>, canceller: Option<Canceller>, spinner: Spinner) -> Self {
+        let now = Instant::now();
+        Self {
+            next_state_check: now,
+            next_keepalive: connection.keepalive.map(|bound| now + bound / 2),
+            connection,
+            canceller,
+            probe_queue: None,
+            spinner,
+            descriptor: Descriptor::default(),
+        }
+    }
+
+    pub fn fd(&self) -> Result<BorrowedFd<'_>> {
+        self.descriptor.fd()
+    }
+
+    /// The canceller, made on first use.
+    pub fn canceller(&mut self) -> Result<Canceller> {
+        let canceller = self.canceller.clone().map_or_else(Canceller::new, Ok)?;
+        Ok(self.canceller.insert(canceller).clone())
+    }
+
+    #[inline]
+    pub fn check_cancelled(&self) -> Result<()> {
+        Canceller::check(self.canceller.as_ref())
+    }
+}
+
+impl Queues<'_> {
+    /// Polls once. The result is empty if `goal` is not met.
+    pub fn poll(&mut self, goal: Goal) -> Result<Interest> {
+        let interest = goal.interest();
+        let mut ready = Interest::NONE;
+        let mut finished = true;
+        if interest.recv
+            && let Some(recv) = &mut self.recv
+        {
+            let readiness = recv.poll();
+            ready.recv = readiness == Readiness::Ready;
+            finished = readiness == Readiness::Finished;
+        }
+        if interest.send
+            && let Some(send) = &mut self.send
+        {
+            let readiness = match goal {
+                Goal::SendCompletion => send.poll(),
+                Goal::Any(_) => send.poll_any(),
+                _ => send.poll_progress(),
+            };
+            ready.send = readiness == Readiness::Ready;
+            finished &= readiness == Readiness::Finished;
+        }
+        if interest == Interest::NONE {
+            finished = self.waiter.connection.has_ended();
+        }
+        // With both queues awaited, one's end must not hide the other's last completions.
+        if finished {
+            Err(self.final_error(interest))
+        } else {
+            Ok(ready)
+        }
+    }
+
+    /// For a caller that found nothing and will not sleep: notices what a sleep would have.
+    pub fn idle(&mut self, goal: Goal) -> Result<Interest> {
+        self.waiter.connection.check_process()?;
+        let now = Instant::now();
+        let connection = &self.waiter.connection;
+        let ending = connection.has_ended();
+        match self.check_state(now) | self.run_timers(now) | ending {
+            true => self.poll(goal),
+            false => Ok(Interest::NONE),
+        }
+    }
+
+    /// The error for a wait that could never end: the connection's, if it turns out to be over.
+    #[cold]
+    pub fn nothing_posted(&mut self, goal: Goal) -> Error {
+        if let Err(inherited) = self.waiter.connection.check_process() {
+            return inherited;
+        }
+        self.waiter.connection.read_events();
+        self.poll(goal).err().unwrap_or(Error::NothingPosted)
+    }
+
+    #[cold]
+    pub fn final_error(&mut self, interest: Interest) -> Error {
+        // Receives may have been flushed because a send failed, which is then the real cause.
+        if let Some(send) = &mut self.send {
+            send.harvest();
+        }
+        match (&mut self.recv, &mut self.send) {
+            (Some(recv), _) if interest.recv => recv.final_error(),
+            (_, Some(send)) => send.final_error(),
+            _ => self.waiter.connection.final_error(),
+        }
+    }
+
+    /// Reads the link's events if that has not been done lately, and says whether it was.
+    pub(super) fn check_state(&mut self, now: Instant) -> bool {
+        let due = now >= self.waiter.next_state_check;
+        if due {
+            self.waiter.next_state_check = now + STATE_CHECK_INTERVAL;
+            self.waiter.connection.read_events();
+        }
+        due
+    }
+
+    pub(super) fn next_timer(&self) -> Option<Instant> {
+        let connection = &self.waiter.connection;
+        let keepalive = self
+            .waiter
+            .next_keepalive
+            .filter(|_| !connection.has_ended());
+        earliest(connection.deadline(), keepalive)
+    }
+
+    /// Does what is due, and says whether anything was; the queues must then be polled again.
+    pub(super) fn run_timers(&mut self, now: Instant) -> bool {
+        if self.next_timer().is_none_or(|due| now < due) {
+            return false;
+        }
+        let waiter = &mut *self.waiter;
+        waiter.connection.enforce_deadline(now);
+        if let Some(bound) = waiter.connection.keepalive {
+            // A send half that holds its lock is either waiting, and so probing, or soon done.
+            let mut borrowed = waiter
+                .probe_queue
+                .as_ref()
+                .and_then(|queue| queue.try_lock().ok());
+            let queue = self.send.as_deref_mut().or(borrowed.as_deref_mut());
+            waiter.next_keepalive =
+                Some(queue.map_or(now + bound / 8, |queue| queue.keep_alive(now, bound)));
+        }
+        true
+    }
+}
+
+pub(super) fn earliest(one: Option<Instant>, other: Option<Instant>) -> Option<Instant> {
+    one.into_iter().chain(other).min()
+}

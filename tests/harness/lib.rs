@@ -1,0 +1,55 @@
+//! Runs one suite against any provider.
+//!
+//! By default tests use the soft provider on loopback. Set `RDMA_TEST_ADDR` to the IP address of
+//! an RDMA device, and optionally `RDMA_TEST_ADDR6` to its IPv6 address, to use that device.
+//!
+//! Each test has a process of its own. So a hang can be killed at its deadline, and a test can
+//! fork, change limits and count descriptors without disturbing the others.
+
+mod child;
+mod runner;
+mod target;
+mod usage;
+
+pub use anyhow::Result;
+pub use child::{Child, example, peer};
+pub use runner::{Module, Skip, run, skip};
+pub use target::{address, bind, connect_pair, device, ip, ip6, pair};
+pub use usage::Usage;
+
+/// Lists a module's tests, each a `fn() -> Result<()>`, as `TESTS`.
+///
+/// A test has 60 s, unless a number of seconds follows its name. After `peers:` come the
+/// functions that [`peer`] can run in another process, each a `fn(&[String]) -> Result<()>`.
+///
+/// ```ignore
+/// harness::tests![quick, slow: 300; peers: echo_server];
+/// ```
+#[macro_export]
+macro_rules! tests {
+    ($($test:ident $(: $seconds:literal)?),* $(,)? $(; peers: $($peer:ident),* $(,)?)?) => {
+        pub const TESTS: $crate::Module = $crate::Module {
+            path: module_path!(),
+            tests: &[$((stringify!($test), $test, [$($seconds,)? 60][0])),*],
+            peers: &[$($((stringify!($peer), $peer)),*)?],
+        };
+    };
+}
+
+/// Asserts that `$result` is an error that matches `$pattern`, and gives the error's text.
+#[macro_export]
+macro_rules! assert_error {
+    ($result:expr, $pattern:pat $(if $guard:expr)?) => {
+        match $result {
+            Err(error) => {
+                let text = error.to_string();
+                match error {
+                    $pattern $(if $guard)? => text,
+                    #[allow(unreachable_patterns)]
+                    other => panic!("expected {}, got {other:?}", stringify!($pattern)),
+                }
+            }
+            Ok(_) => panic!("expected {}, but it succeeded", stringify!($pattern)),
+        }
+    };
+}
