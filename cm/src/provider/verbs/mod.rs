@@ -1,32 +1,66 @@
-//! The verbs provider.
+//! The verbs provider: the kernel's RDMA devices, through librdmacm and libibverbs.
+//!
+//! Each C object has one owner here, which keeps its parents alive and destroys it on drop.
+//! Those owners are the modules that may use `unsafe`; [`link`] and [`listener`] put them together.
+
+#[allow(unsafe_code)]
+mod addresses;
+mod alarm;
+#[allow(unsafe_code)]
+mod channel;
+#[allow(unsafe_code)]
+mod completion_queue;
+#[allow(unsafe_code)]
+mod context;
+mod device;
+mod diagnosis;
+#[allow(unsafe_code)]
+mod domain;
+#[allow(unsafe_code)]
+mod ffi;
+mod first_send;
+mod handshake;
+#[allow(unsafe_code)]
+mod id;
+#[allow(unsafe_code)]
+mod link;
+mod listener;
+mod monitor;
+mod outcome;
+#[allow(unsafe_code)]
+mod queue_pair;
+mod request;
+#[allow(unsafe_code)]
+mod route;
+#[allow(unsafe_code)]
+mod shared_queue;
+#[allow(unsafe_code)]
+pub(crate) mod sys;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::{Backend, Device, Link, Listener, Options};
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 pub(crate) struct Verbs;
 
 impl Backend for Verbs {
     fn devices(&self) -> Result<Vec<Arc<dyn Device>>> {
-        Err(Error::Unsupported("the verbs provider"))
+        if !super::kernel_has_devices()? {
+            return Ok(Vec::new());
+        }
+        let devices = device::Device::all()?;
+        Ok(devices.into_iter().map(|device| device as _).collect())
     }
 
-    fn listen(&self, _: SocketAddr, _: &Options) -> Result<Box<dyn Listener>> {
-        Err(Error::Unsupported("the verbs provider"))
+    fn listen(&self, address: SocketAddr, options: &Options) -> Result<Box<dyn Listener>> {
+        let address = addresses::canonical(address);
+        Ok(Box::new(listener::Listener::bind(address, options)?))
     }
 
-    fn resolve(&self, _: SocketAddr, _: &Options) -> Result<Box<dyn Link>> {
-        Err(Error::Unsupported("the verbs provider"))
+    fn resolve(&self, address: SocketAddr, options: &Options) -> Result<Box<dyn Link>> {
+        let address = addresses::canonical(address);
+        Ok(Box::new(link::Link::resolve(address, options)?))
     }
-}
-
-pub(crate) mod sys {
-    #![allow(non_camel_case_types, missing_docs, missing_debug_implementations)]
-    pub enum rdma_cm_id {}
-    pub enum ibv_qp {}
-    pub enum ibv_cq {}
-    pub enum ibv_pd {}
-    pub enum ibv_mr {}
 }

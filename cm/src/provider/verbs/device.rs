@@ -1,0 +1,153 @@
+//! The host's devices, and what each can do.
+
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex};
+
+use super::completion_queue::CompletionQueue;
+use super::context::{Context, initialise};
+use super::domain::Domain;
+use super::monitor::Monitor;
+use super::{addresses, diagnosis, sys};
+use crate::error::{Error, Result};
+use crate::os::lock;
+use crate::provider::{self, Capabilities, Provider, Transport};
+
+/// The devices that were present at the last look.
+static DEVICES: Mutex<Vec<Arc<Device>>> = Mutex::new(Vec::new());
+
+const SIW_VENDOR: u32 = 0x62_6d74;
+
+/// libsiw takes the mapping offset 0x90000 for "no mapping", so a queue that the kernel puts
+/// there cannot be made. A completion queue this deep, made first, covers that offset.
+const SIW_PLUG_DEPTH: u32 = 32768;
+
+pub(super) struct Device {
+    name: String,
+    transport: Transport,
+    capabilities: Capabilities,
+    pub(super) is_siw: bool,
+    pub(super) monitor: Monitor,
+    _plug: Option<CompletionQueue>,
+    pub(super) context: Arc<Context>,
+}
+
+impl Device {
+    /// Every device that is present now. Having none is an error that says why.
+    pub(super) fn all() -> Result<Vec<Arc<Self>>> {
+        initialise()?;
+        let mut known = lock(&DEVICES);
+        let contexts = Context::all().map_err(diagnosis::cannot_open)?;
+        let present = contexts.into_iter().map(|context| {
+            let same = |device: &&Arc<Self>| device.context.as_ptr() == context.as_ptr();
+            match known.iter().find(same) {
+                Some(device) => Ok(device.clone()),
+                None => Self::new(context).map(Arc::new),
+            }
+        });
+        *known = present.collect::<Result<_>>()?;
+        Ok(known.clone())
+    }
+
+    /// The device that librdmacm chose for an id.
+    pub(super) fn with_context(context: *mut sys::ibv_context) -> Result<Arc<Self>> {
+        let find = |devices: &[Arc<Self>]| {
+            let same = |device: &&Arc<Self>| device.context.as_ptr() == context;
+            devices.iter().find(same).cloned()
+        };
+        if let Some(device) = find(&lock(&DEVICES)) {
+            return Ok(device);
+        }
+        find(&Self::all()?).ok_or_else(removed)
+    }
+
+    /// Lets go of a device that is being removed, so that it closes with its last user.
+    pub(super) fn retire(&self) {
+        self.monitor.stop();
+        lock(&DEVICES).retain(|device| !std::ptr::eq(&**device, self));
+        // librdmacm learns that a device has gone only by listing them.
+        drop(Context::all());
+    }
+
+    fn new(context: Context) -> Result<Self> {
+        let context = Arc::new(context);
+        let attributes = context.attributes()?;
+        let port = context.port(1)?;
+        let transport = match port.link_layer {
+            _ if context.is_iwarp() => Transport::Iwarp,
+            sys::IBV_LINK_LAYER_ETHERNET => Transport::Roce,
+            _ => Transport::InfiniBand,
+        };
+        let is_siw = attributes.vendor_id == SIW_VENDOR;
+        let plug = is_siw.then(|| CompletionQueue::new(&context, SIW_PLUG_DEPTH, false));
+        Ok(Self {
+            name: context.name(),
+            transport,
+            capabilities: capabilities(&attributes, &port, transport, is_siw),
+            is_siw,
+            monitor: Monitor::new(context.clone()),
+            _plug: plug.transpose()?,
+            context,
+        })
+    }
+
+    pub(super) fn is_iwarp(&self) -> bool {
+        self.transport == Transport::Iwarp
+    }
+}
+
+pub(super) fn removed() -> Error {
+    Error::Device("the device was removed".into())
+}
+
+fn capabilities(
+    device: &sys::ibv_device_attr,
+    port: &sys::ibv_port_attr,
+    transport: Transport,
+    is_siw: bool,
+) -> Capabilities {
+    let iwarp = transport == Transport::Iwarp;
+    let read_depth = device.max_qp_rd_atom.min(device.max_qp_init_rd_atom);
+    Capabilities {
+        immediate_data: !iwarp,
+        atomics: !iwarp && device.atomic_cap != sys::ibv_atomic_cap::IBV_ATOMIC_NONE,
+        // siw marks no receive as solicited, so such a wait would never wake.
+        solicited_only_waits: !is_siw,
+        shared_receive_queues: device.max_srq > 0,
+        datagrams: !iwarp,
+        pins_memory: true,
+        max_queue_depth: device.max_qp_wr.min(device.max_cqe).max(0) as u32,
+        max_segments: device.max_sge.max(0) as u32,
+        // To librdmacm, 255 means "the device's limit".
+        max_read_depth: read_depth.clamp(0, 254) as u8,
+        max_message_size: port.max_msg_sz.min(1 << 31),
+        read_sink_is_remote: iwarp && !is_siw,
+        detects_silence: false,
+        connect_blocks: iwarp,
+    }
+}
+
+impl provider::Device for Device {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn provider(&self) -> Provider {
+        Provider::Verbs
+    }
+
+    fn transport(&self) -> Transport {
+        self.transport
+    }
+
+    fn capabilities(&self) -> &Capabilities {
+        &self.capabilities
+    }
+
+    fn addresses(&self) -> Result<Vec<IpAddr>> {
+        addresses::of(self)
+    }
+
+    fn create_domain(self: Arc<Self>) -> Result<Arc<dyn provider::Domain>> {
+        Ok(Arc::new(Domain::new(self)?))
+    }
+}

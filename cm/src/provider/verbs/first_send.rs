@@ -1,0 +1,53 @@
+//! Holds an iWARP responder's first send back.
+//!
+//! A frame right behind the MPA reply fails a siw initiator's connect, so iWARP has the
+//! initiator speak first. Programs in which the server speaks first exist all the same.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Condvar, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use crate::os::lock;
+
+/// How long a silent initiator gets to read the reply.
+const HOLD: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub(super) struct FirstSend {
+    held: AtomicBool,
+    until: Mutex<Option<Instant>>,
+    released: Condvar,
+}
+
+impl FirstSend {
+    pub(super) fn hold(&self) {
+        *lock(&self.until) = Some(Instant::now() + HOLD);
+        self.held.store(true, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn is_held(&self) -> bool {
+        self.held.load(Relaxed)
+    }
+
+    /// The initiator has spoken, or the connection is over.
+    #[cold]
+    pub(super) fn release(&self) {
+        *lock(&self.until) = None;
+        self.held.store(false, Relaxed);
+        self.released.notify_all();
+    }
+
+    #[cold]
+    pub(super) fn wait(&self) {
+        let until = lock(&self.until);
+        let left = until.map_or(Duration::ZERO, |at| {
+            at.saturating_duration_since(Instant::now())
+        });
+        let waited = self
+            .released
+            .wait_timeout_while(until, left, |until| until.is_some());
+        drop(waited.unwrap_or_else(PoisonError::into_inner));
+        self.release();
+    }
+}

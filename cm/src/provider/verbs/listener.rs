@@ -1,0 +1,127 @@
+//! A listening id.
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+
+use super::channel::{Channel, CmEvent};
+use super::device::{Device, removed};
+use super::id::Id;
+use super::link::Link;
+use super::sys::rdma_cm_event_type::RDMA_CM_EVENT_DEVICE_REMOVAL;
+use super::{addresses, diagnosis};
+use crate::error::{Error, Result};
+use crate::provider::{self, Options};
+
+/// rdma_cm picks a free port without asking TCP, whose ports iWARP uses as well.
+const PORT_ATTEMPTS: usize = 16;
+
+pub(super) struct Listener {
+    id: Id,
+    address: SocketAddr,
+    datagram: bool,
+    /// None when it listens on every device.
+    device: Option<Arc<Device>>,
+    broken: OnceLock<Error>,
+}
+
+impl Listener {
+    pub(super) fn bind(address: SocketAddr, options: &Options) -> Result<Self> {
+        let devices = Device::all()?;
+        if address.ip().is_loopback() {
+            diagnosis::check_loopback(address.ip())?;
+        }
+        let id = listen(address, options)?;
+        let device = (!id.context().is_null())
+            .then(|| Device::with_context(id.context()))
+            .transpose()?;
+        let candidates = device.as_ref().map_or(&devices[..], std::slice::from_ref);
+        if options.datagram && candidates.iter().all(|device| device.is_iwarp()) {
+            return Err(Error::Unsupported("datagrams"));
+        }
+        Ok(Self {
+            address: id.addresses().0,
+            id,
+            datagram: options.datagram,
+            device,
+            broken: OnceLock::new(),
+        })
+    }
+
+    fn take(&self, event: CmEvent) -> Option<(Box<dyn provider::Link>, Bytes)> {
+        if event.kind == RDMA_CM_EVENT_DEVICE_REMOVAL {
+            self.device.iter().for_each(|device| device.retire());
+            self.broken.get_or_init(removed);
+        }
+        match Link::requested(event.request?, event.depths, self.datagram) {
+            Ok(link) => Some((Box::new(link), event.private_data)),
+            Err(error) => {
+                log::warn!("dropped a connection request at {}: {error}", self.address);
+                None
+            }
+        }
+    }
+}
+
+impl provider::Listener for Listener {
+    fn local_addr(&self) -> SocketAddr {
+        self.address
+    }
+
+    fn fd(&self) -> BorrowedFd<'_> {
+        self.id.channel.as_fd()
+    }
+
+    fn next_request(&self) -> Result<Option<(Box<dyn provider::Link>, Bytes)>> {
+        loop {
+            if let Some(error) = self.broken.get() {
+                return Err(error.clone());
+            }
+            // The kernel queues nothing for a request's id before it is accepted, and by then
+            // the id has a channel of its own.
+            let Some(event) = self.id.channel.next_event()? else {
+                return Ok(None);
+            };
+            if let Some(request) = self.take(event) {
+                return Ok(Some(request));
+            }
+        }
+    }
+}
+
+fn listen(address: SocketAddr, options: &Options) -> Result<Id> {
+    let channel = Channel::new()?;
+    let mut attempts = if address.port() == 0 {
+        PORT_ATTEMPTS
+    } else {
+        1
+    };
+    loop {
+        let id = Id::new(channel.clone(), options.datagram)?;
+        id.configure(options)?;
+        attempts -= 1;
+        match id.bind(address).and_then(|()| id.listen(options.backlog)) {
+            Ok(()) => return Ok(id),
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse && attempts > 0 => {}
+            Err(error) => return Err(explain(error, address)?),
+        }
+    }
+}
+
+fn explain(cause: io::Error, address: SocketAddr) -> Result<Error> {
+    const STEP: &str = "listen on the address";
+    let ip = address.ip();
+    let is_local =
+        || Ok(ip.is_unspecified() || ip.is_loopback() || addresses::local()?.contains(&ip));
+    Ok(match cause.raw_os_error() {
+        // This is how rdma_cm reports a clash in which either side is a wildcard.
+        Some(libc::EADDRNOTAVAIL) if (is_local() as Result<bool>)? => {
+            Error::os(STEP, io::Error::from_raw_os_error(libc::EADDRINUSE))
+        }
+        Some(libc::EADDRNOTAVAIL | libc::ENODEV) => diagnosis::not_on_a_device(ip),
+        _ => Error::os(STEP, cause),
+    })
+}

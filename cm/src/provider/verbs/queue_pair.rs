@@ -1,0 +1,187 @@
+//! A queue pair and its two completion queues.
+
+use std::ffi::c_int;
+use std::sync::Arc;
+use std::{io, ptr};
+
+use super::channel::ReadDepths;
+use super::completion_queue::CompletionQueue;
+use super::domain::Domain;
+use super::ffi::{Handle, Zeroed, error_number, minus_one, non_null};
+use super::id::Id;
+use super::request;
+use super::shared_queue::SharedQueue;
+use super::sys::{self, ibv_qp_state::*, ibv_qp_type::*};
+use crate::error::{During, Result};
+use crate::provider::{PostFailure, Queue, QueueOptions, Segment, SendRequest};
+
+/// No device takes more inline bytes than this.
+const MAX_INLINE: u32 = 1024;
+/// The inline size is lowered in steps of this many bytes.
+const INLINE_STEP: u32 = 16;
+
+pub(super) struct QueuePair {
+    pub(super) qp: Handle<sys::ibv_qp>,
+    id: Handle<sys::rdma_cm_id>,
+    cqs: [CompletionQueue; 2],
+    pub(super) inline_size: u32,
+    pub(super) shared: Option<Arc<SharedQueue>>,
+    pub(super) domain: Arc<Domain>,
+}
+
+impl QueuePair {
+    /// # Safety
+    ///
+    /// `id` has a device, and outlives the result.
+    pub(super) unsafe fn new(
+        id: &Id,
+        domain: Arc<Domain>,
+        options: &QueueOptions,
+        datagram: bool,
+    ) -> Result<Self> {
+        const STEP: &str = "create a queue pair";
+        let shared = options
+            .shared
+            .clone()
+            .map(SharedQueue::downcast)
+            .transpose()?;
+        let context = &domain.device.context;
+        let send_cq = CompletionQueue::new(context, options.send_depth, false)?;
+        let recv_cq = CompletionQueue::new(context, options.recv_depth, options.solicited_only)?;
+
+        let create = |inline_size| {
+            let mut attributes = sys::ibv_qp_init_attr::zeroed();
+            attributes.qp_type = if datagram { IBV_QPT_UD } else { IBV_QPT_RC };
+            attributes.send_cq = send_cq.cq.as_ptr();
+            attributes.recv_cq = recv_cq.cq.as_ptr();
+            attributes.srq = shared.as_ref().map_or(ptr::null_mut(), |srq| srq.as_ptr());
+            attributes.cap.max_send_wr = options.send_depth.max(1);
+            attributes.cap.max_send_sge = options.segments;
+            attributes.cap.max_inline_data = inline_size;
+            if shared.is_none() {
+                attributes.cap.max_recv_wr = options.recv_depth.max(1);
+                attributes.cap.max_recv_sge = options.segments;
+            }
+            // SAFETY: the id, the domain and the queues are alive, and outlive the queue pair.
+            minus_one(unsafe { sys::rdma_create_qp(id.as_ptr(), domain.as_ptr(), &mut attributes) })
+        };
+        // Verbs has no way to ask for the limit.
+        let mut inline_size = options.inline_size.min(MAX_INLINE);
+        while let Err(error) = create(inline_size) {
+            if inline_size == 0 || error.raw_os_error() != Some(libc::EINVAL) {
+                return Err(error).during(STEP);
+            }
+            inline_size = (inline_size - 1) / INLINE_STEP * INLINE_STEP;
+        }
+        Ok(Self {
+            // SAFETY: the id is alive.
+            qp: non_null(unsafe { (*id.as_ptr()).qp }).during(STEP)?,
+            id: non_null(id.as_ptr()).during(STEP)?,
+            cqs: [send_cq, recv_cq],
+            inline_size,
+            shared,
+            domain,
+        })
+    }
+
+    pub(super) fn number(&self) -> u32 {
+        // SAFETY: the queue pair is alive.
+        unsafe { (*self.qp.as_ptr()).qp_num }
+    }
+
+    #[inline]
+    pub(super) fn cq(&self, queue: Queue) -> &CompletionQueue {
+        &self.cqs[queue as usize]
+    }
+
+    /// The addresses by which asynchronous events name these queues.
+    pub(super) fn objects(&self) -> impl Iterator<Item = usize> {
+        let cqs = self.cqs.iter().map(|cq| cq.cq.as_ptr().addr());
+        let shared = self.shared.iter().map(|srq| srq.as_ptr().addr());
+        cqs.chain(shared).chain([self.qp.as_ptr().addr()])
+    }
+
+    /// Runs `call` while librdmacm cannot see the queue pair, so that it leaves its state to us.
+    /// No other call on the id may run meanwhile.
+    pub(super) fn hidden<T>(&self, call: impl FnOnce() -> T) -> T {
+        // SAFETY: the id outlives the queue pair.
+        let show = |qp| unsafe { (*self.id.as_ptr()).qp = qp };
+        show(ptr::null_mut());
+        let result = call();
+        show(self.qp.as_ptr());
+        result
+    }
+
+    /// Takes an InfiniBand or RoCE connection to RTS, as librdmacm would but for the RNR timer.
+    ///
+    /// rdma_cm always asks for 655 ms. Lowering that afterwards is too late for a first message
+    /// that beats its receive.
+    pub(super) fn make_ready(&self, depths: ReadDepths, rnr_timer: u8) -> io::Result<()> {
+        for state in [IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS] {
+            let (mut attributes, mut mask) = (sys::ibv_qp_attr::zeroed(), 0);
+            attributes.qp_state = state;
+            // SAFETY: the id is alive, and both results outlive the call.
+            minus_one(unsafe {
+                sys::rdma_init_qp_attr(self.id.as_ptr(), &mut attributes, &mut mask)
+            })?;
+            // The mask says which of these belong to this step.
+            attributes.min_rnr_timer = rnr_timer;
+            attributes.max_dest_rd_atomic = depths.responder;
+            attributes.max_rd_atomic = depths.initiator;
+            self.modify(attributes, mask)?;
+        }
+        Ok(())
+    }
+
+    /// Moves to the error state, which completes every request that is posted.
+    pub(super) fn flush(&self) -> io::Result<()> {
+        let mut attributes = sys::ibv_qp_attr::zeroed();
+        attributes.qp_state = IBV_QPS_ERR;
+        self.modify(attributes, sys::ibv_qp_attr_mask::IBV_QP_STATE.0 as c_int)
+    }
+
+    fn modify(&self, mut attributes: sys::ibv_qp_attr, mask: c_int) -> io::Result<()> {
+        // SAFETY: the queue pair is alive, and `attributes` outlives the call.
+        error_number(unsafe { sys::ibv_modify_qp(self.qp.as_ptr(), &mut attributes, mask) })
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Link::post_send`](crate::provider::Link::post_send).
+    #[inline]
+    pub(super) unsafe fn post_send(&self, request: &SendRequest<'_>) -> Result<(), PostFailure> {
+        let (mut wr, mut refused) = (sys::ibv_send_wr::zeroed(), ptr::null_mut());
+        if let Err(error) = request::send(&mut wr, request, &self.domain) {
+            let queued = false;
+            return Err(PostFailure { error, queued });
+        }
+        // SAFETY: the queue pair is alive, and the caller vouches for the request.
+        let code = unsafe { sys::ibv_post_send(self.qp.as_ptr(), &mut wr, &mut refused) };
+        request::posted("post to the send queue", code, refused)
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Link::post_recv`](crate::provider::Link::post_recv).
+    #[inline]
+    pub(super) unsafe fn post_recv(
+        &self,
+        id: u64,
+        segments: &[Segment],
+    ) -> Result<(), PostFailure> {
+        let (mut wr, mut refused) = (request::receive(id, segments), ptr::null_mut());
+        // SAFETY: the queue pair is alive, and the caller vouches for the segments.
+        let code = unsafe { sys::ibv_post_recv(self.qp.as_ptr(), &mut wr, &mut refused) };
+        request::posted("post a receive", code, refused)
+    }
+}
+
+impl Drop for QueuePair {
+    fn drop(&mut self) {
+        // SAFETY: the id is alive, and this is the queue pair's last use.
+        unsafe {
+            (*self.id.as_ptr()).qp = self.qp.as_ptr();
+            sys::rdma_destroy_qp(self.id.as_ptr());
+        }
+    }
+}
