@@ -24,6 +24,9 @@ const COPY_BUDGET: usize = 1 << 20;
 /// unsignalled payloads from our memory, even after later requests have completed.
 const SIGNAL_BYTES: usize = 4096;
 
+/// A posted buffer can be sent from where it is, so only a short one is worth inlining.
+const POST_INLINE_BYTES: u64 = 1024;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
     Send,
@@ -181,7 +184,8 @@ impl SendQueue {
         } = request;
         let id = self.ledger.posted();
         let outbound = matches!(kind, Kind::Send | Kind::Write);
-        let inline = outbound && self.cq.connection.can_inline(length);
+        let inline =
+            outbound && length <= POST_INLINE_BYTES && self.cq.connection.can_inline(length);
         let request = SendRequest {
             id,
             operation,
