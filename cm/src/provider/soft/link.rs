@@ -145,14 +145,16 @@ impl provider::Link for Link {
         let deadline = timer::after(limit);
         // No descriptor reports an acknowledgement.
         let mut pause = Duration::from_micros(20);
-        while !self.shared.lock().is_delivered() {
+        loop {
+            if let Some(delivered) = self.shared.lock().delivered() {
+                return delivered;
+            }
             let Some(left) = deadline.checked_duration_since(Instant::now()) else {
                 return false;
             };
             thread::sleep(pause.min(left));
             pause = (2 * pause).min(Duration::from_millis(4));
         }
-        true
     }
 
     fn next_event(&self) -> Option<Event> {

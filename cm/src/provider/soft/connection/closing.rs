@@ -28,6 +28,7 @@ const GRACE: Duration = Duration::from_millis(500);
 pub(super) struct Departure {
     known: bool,
     reset: bool,
+    silent: bool,
     /// When to give up on those bytes. It runs only once someone has waited in vain.
     deadline: Option<Instant>,
 }
@@ -124,6 +125,7 @@ impl Connection {
     #[cold]
     pub(super) fn abort(&mut self, error: Error) {
         if !self.has_ended() {
+            self.departure.silent = matches!(error, Error::PeerSilent(_));
             self.session.close();
             self.report_end(error);
             self.release();
@@ -180,14 +182,16 @@ impl Connection {
         }
     }
 
-    /// After the end: whether the peer's kernel has every byte that it will ever get.
-    pub(crate) fn is_delivered(&mut self) -> bool {
+    /// After the end: whether the peer's kernel has every byte that it will ever take. `None`
+    /// while that may yet come about.
+    pub(crate) fn delivered(&mut self) -> Option<bool> {
         const FIN: usize = 1;
         self.advance(Actor::Caller);
         self.settle(Actor::Caller);
         let socket = self.socket.as_fd();
         let is_acknowledged = || sys::unacknowledged(socket).is_ok_and(|count| count <= FIN);
-        (!self.session.has_unsent() && is_acknowledged())
-            || sys::health(socket).map_or(true, |health| health.closed)
+        let is_delivered = (!self.session.has_unsent() && is_acknowledged())
+            || sys::health(socket).map_or(true, |health| health.closed);
+        (is_delivered || self.departure.silent).then_some(is_delivered)
     }
 }

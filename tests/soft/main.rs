@@ -1,0 +1,16 @@
+//! What only the soft provider does, over loopback, partly against a bare TCP socket.
+
+mod background;
+mod departure;
+mod handshake;
+mod silence;
+mod tcp_peer;
+
+fn main() -> std::process::ExitCode {
+    harness::run(&[
+        background::TESTS,
+        departure::TESTS,
+        handshake::TESTS,
+        silence::TESTS,
+    ])
+}
