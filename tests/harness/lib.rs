@@ -7,14 +7,16 @@
 //! fork, change limits and count descriptors without disturbing the others.
 
 mod child;
+mod network;
 mod runner;
 mod target;
 mod usage;
 
 pub use anyhow::Result;
 pub use child::{Child, example, peer};
-pub use runner::{Module, Skip, run, skip};
-pub use target::{address, bind, connect_pair, device, ip, ip6, pair};
+pub use network::{Network, Side};
+pub use runner::{Module, Skip, alone, run, skip};
+pub use target::{address, bind, connect_pair, device, ip, ip6, pair, pair_through};
 pub use usage::Usage;
 
 /// Lists a module's tests, each a `fn() -> Result<()>`, as `TESTS`.

@@ -2,7 +2,8 @@
 
 use std::io::Read;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, ExitCode};
+use std::process::{Command, ExitCode, ExitStatus};
+use std::sync::RwLock;
 use std::time::Duration;
 use std::{env, fmt, io, thread};
 
@@ -10,7 +11,7 @@ use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
 
-use crate::Result;
+use crate::{Result, network};
 
 type Test = fn() -> Result<()>;
 type Peer = fn(&[String]) -> Result<()>;
@@ -43,9 +44,19 @@ pub fn skip<T>(reason: impl Into<String>) -> Result<T> {
     Err(Skip(reason.into()).into())
 }
 
+/// Call this first in a test that needs the machine's devices or processors to itself. If other
+/// tests may be running, it ends this attempt, and the runner starts the test again without them.
+pub fn alone() {
+    if env::var_os(ALONE).is_none() {
+        std::process::exit(WANTS_TO_BE_ALONE.into());
+    }
+}
+
 /// Names the one function that this process is to run.
 pub(crate) const ROLE: &str = "RDMA_TEST_ROLE";
+const ALONE: &str = "RDMA_TEST_ALONE";
 const SKIPPED: u8 = 77;
+const WANTS_TO_BE_ALONE: u8 = 78;
 
 /// The `main` of a test binary.
 pub fn run(modules: &[Module]) -> ExitCode {
@@ -101,6 +112,30 @@ fn play(modules: &[Module], role: &str) -> ExitCode {
 }
 
 fn supervise(role: &str, deadline: Duration, show_output: bool) -> Result<Completion, Failed> {
+    static MACHINE: RwLock<()> = RwLock::new(());
+    let sharing = MACHINE.read()?;
+    let (mut status, mut output) = attempt(role, deadline, false)?;
+    drop(sharing);
+    if status.and_then(|status| status.code()) == Some(WANTS_TO_BE_ALONE.into()) {
+        let _alone = MACHINE.write()?;
+        (status, output) = attempt(role, deadline, true)?;
+        network::remove_leftovers()?;
+    }
+    if show_output {
+        print!("{output}");
+    }
+    match status {
+        None => Err(format!("still running after {deadline:?}\n{output}").into()),
+        Some(status) if status.success() => Ok(Completion::Completed),
+        Some(status) if status.code() == Some(SKIPPED.into()) => Ok(Completion::ignored_with(
+            output.lines().last().unwrap_or_default(),
+        )),
+        Some(status) => Err(format!("{status}\n{output}").into()),
+    }
+}
+
+/// The test's exit status, if it ended in time, and its output.
+fn attempt(role: &str, deadline: Duration, alone: bool) -> Result<(Option<ExitStatus>, String)> {
     let (mut reader, writer) = io::pipe()?;
     let mut command = Command::new(env::current_exe()?);
     command
@@ -110,6 +145,9 @@ fn supervise(role: &str, deadline: Duration, show_output: bool) -> Result<Comple
         .stderr(writer);
     if env::var_os("RDMA_TEST_ADDR").is_none() {
         command.env("RDMA_CM_PROVIDER", "soft");
+    }
+    if alone {
+        command.env(ALONE, "1");
     }
     let mut child = command.spawn()?;
     drop(command);
@@ -129,15 +167,5 @@ fn supervise(role: &str, deadline: Duration, show_output: bool) -> Result<Comple
     kill_process_group(pid, Signal::KILL)?;
     let status = child.wait()?;
     let output = output.join().expect("reading a pipe does not panic")?;
-    if show_output {
-        print!("{output}");
-    }
-    match status.code() {
-        _ if !in_time => Err(format!("still running after {deadline:?}\n{output}").into()),
-        Some(0) => Ok(Completion::Completed),
-        Some(code) if code == SKIPPED.into() => Ok(Completion::ignored_with(
-            output.lines().last().unwrap_or_default(),
-        )),
-        _ => Err(format!("{status}\n{output}").into()),
-    }
+    Ok((in_time.then_some(status), output))
 }

@@ -52,8 +52,18 @@ pub fn device() -> Result<Device> {
 
 /// A client and a server, each with `receives` receives of `size` bytes posted.
 pub fn pair(config: &Config, receives: usize, size: usize) -> Result<(Endpoint, Endpoint)> {
+    pair_through(&bind(config)?, config, receives, size)
+}
+
+/// As [`pair`], through `listener`; `config` is the client's.
+pub fn pair_through(
+    listener: &Listener,
+    config: &Config,
+    receives: usize,
+    size: usize,
+) -> Result<(Endpoint, Endpoint)> {
     connect_pair(
-        &bind(config)?,
+        listener,
         config,
         |client| {
             (0..receives).try_for_each(|_| Ok(client.post_recv(client.alloc(size)?).map(drop)?))
