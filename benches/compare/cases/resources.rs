@@ -1,0 +1,43 @@
+//! Set-up, allocation and idleness.
+
+use super::round_trips::OURS;
+use super::size_name;
+use crate::case::{Case, Contender, Unit};
+use crate::contenders::*;
+use crate::launch::Bench;
+
+pub fn cases(bench: &Bench) -> Vec<Case> {
+    // Past 36, siw fails the C programs: see the verbs provider.
+    let connections = 30;
+    let mut set_up = vec![
+        Contender::new(OURS, probe("set-up", 4096, connections)).goal(1.0, &["C, the same queues"]),
+    ];
+    if !bench.is_soft() {
+        set_up.push(Contender::new(
+            "C, the same queues",
+            c_peer("c_setup", &connections.to_string()),
+        ));
+        set_up.push(Contender::new("cmtime, 1-deep queues", cmtime(connections)));
+    }
+    let mut cases = vec![
+        Case::new("connection set-up", Unit::Micros, set_up),
+        Case::new(
+            "idle waiter",
+            Unit::PercentOfCore,
+            [Contender::new(OURS, probe("idle", 64, 100))],
+        ),
+    ];
+    for size in [4096, 1 << 20] {
+        let contenders = [
+            Contender::new("Domain::register", lone_probe("register", size, 200)),
+            Contender::new("Domain::alloc", lone_probe("alloc", size, 200_000))
+                .goal(20.0, &["Domain::register"]),
+        ];
+        cases.push(Case::new(
+            format!("getting {} of memory", size_name(size)),
+            Unit::Nanos,
+            contenders,
+        ));
+    }
+    cases
+}

@@ -1,0 +1,41 @@
+//! Send, Read and Write beside perftest.
+
+use super::round_trips::{OURS, pingpong};
+use super::{rate_case, size_name};
+use crate::case::{Case, Contender, Unit};
+use crate::contenders::*;
+use crate::launch::Bench;
+
+pub fn cases(bench: &Bench) -> Vec<Case> {
+    let mut cases = Vec::new();
+    for verb in ["send", "read", "write"] {
+        for size in [64, 64 << 10, 1 << 20] {
+            let title = |what: &str| format!("verbs: {verb} {what}, {}", size_name(size));
+            let count = bench.count(4 * size) / 2;
+            let ours = match verb {
+                "send" => pingpong("adaptive", size, count),
+                _ => probe(&format!("{verb}-latency"), size, count),
+            };
+            let peer = (!bench.is_soft()).then(|| perftest_latency(bench, verb, size, count));
+            let ours = Contender::new(OURS, ours).goal(0.91, &[PERFTEST]);
+            cases.push(Case::new(
+                title("latency"),
+                Unit::Micros,
+                peer.into_iter().chain([ours]),
+            ));
+
+            let count = bench.count(size) * if size < 1024 { 4 } else { 1 };
+            let peer = match bench.is_soft() {
+                true => Contender::new(SOCKET, probe("tcp-stream", size, count)),
+                false => perftest_rate(bench, verb, size, count),
+            };
+            let ours = Contender::new(OURS, probe(&format!("{verb}-stream"), size, count));
+            cases.push(rate_case(
+                title("stream"),
+                size,
+                [peer, ours.goal(0.9, &[PERFTEST]).goal(0.0, &[SOCKET])],
+            ));
+        }
+    }
+    cases
+}
