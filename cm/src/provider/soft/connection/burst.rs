@@ -9,11 +9,12 @@ use std::time::{Duration, Instant};
 
 use super::deadlines::Deadline;
 use super::{Actor, Connection};
-use crate::provider::soft::protocol::COPY_LIMIT;
 
 /// The posts that go out one by one before a run counts as a burst.
 const RUN: u32 = 8;
-const FULL: usize = 48 * 1024;
+/// Past this length, the bytes cost more than the write.
+const SMALL: usize = 32 * 1024;
+const FULL: usize = 120 * 1024;
 const LONGEST_WAIT: Duration = Duration::from_micros(200);
 
 #[derive(Default)]
@@ -51,7 +52,7 @@ impl Connection {
     #[inline]
     pub(super) fn transmit_or_gather(&mut self, length: usize) {
         self.burst.run = self.burst.run.saturating_add(1);
-        if self.burst.run < RUN || length > COPY_LIMIT {
+        if self.burst.run < RUN || length > SMALL {
             return self.transmit(Actor::Caller);
         }
         let mut now = Instant::now();

@@ -120,6 +120,7 @@ impl Connection {
             Verdict::Probe => {
                 if !self.session.has_unsent() {
                     self.session.post_empty_write();
+                    self.limit_hold();
                 }
                 self.check_liveness_after(period);
             }

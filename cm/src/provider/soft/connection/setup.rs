@@ -189,7 +189,16 @@ impl Connection {
             self.hold = NUDGE;
             self.schedule(Deadline::Nudge, NUDGE);
         }
+        self.watch_for_silence();
         self.transmit(Actor::Caller);
+    }
+
+    /// Sees to it that a responder with something to say does not wait for ever.
+    #[inline]
+    pub(super) fn limit_hold(&mut self) {
+        if self.session.is_held() {
+            self.schedule(Deadline::Hold, self.hold);
+        }
     }
 
     pub(super) fn nudge(&mut self) {

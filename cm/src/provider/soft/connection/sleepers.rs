@@ -188,6 +188,8 @@ impl Connection {
                 false => channels[Queue::Recv as usize] = true,
             }
         }
+        // The peer may have left since this sleeper's poll, and then no socket would wake it.
+        self.outwait_departure();
         // Winding down is the service thread's work.
         let socket = match self.has_ended() {
             true => PollFlags::empty(),

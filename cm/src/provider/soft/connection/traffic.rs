@@ -4,7 +4,6 @@ use std::cell::Cell;
 use std::io::ErrorKind;
 use std::sync::Once;
 
-use super::deadlines::Deadline;
 use super::{Actor, Connection, Phase};
 use crate::provider::soft::memory::Sink;
 use crate::provider::soft::protocol::{Request, Stop};
@@ -43,9 +42,7 @@ impl Connection {
         if posted.inline {
             self.session.let_go(number);
         }
-        if self.session.is_held() {
-            self.schedule(Deadline::Hold, self.hold);
-        }
+        self.limit_hold();
         self.outwait_departure();
         self.settle(Actor::Caller);
     }

@@ -24,8 +24,7 @@ use super::wire::terminate::{Terminate, Violation};
 use crate::provider::Queue;
 use handshake::{Opening, Terms};
 use inbound::Inbound;
-pub(crate) use outbound::COPY_LIMIT;
-use outbound::Outbound;
+use outbound::{COPY_LIMIT, Outbound};
 use placement::Expected;
 use queues::{Completions, RecvQueue, SendQueue, Work};
 
