@@ -96,6 +96,20 @@ impl Endpoint {
         self.with_queues(|queues| queues.prepare(interest))
     }
 
+    /// As [`prepare_to_wait_for`](Self::prepare_to_wait_for), and the descriptor also becomes
+    /// readable at `deadline`. A protocol with timers can so hide them from its caller's loop.
+    ///
+    /// # Errors
+    ///
+    /// As `prepare_to_wait_for`.
+    pub fn prepare_to_wait_until(
+        &mut self,
+        interest: Interest,
+        deadline: Option<Instant>,
+    ) -> Result<bool> {
+        self.with_queues(|queues| queues.prepare_until(interest, deadline))
+    }
+
     /// Splits it for two threads, which can then post and wait without disturbing each other.
     /// The connection lasts until both halves are dropped, or one of them ends it.
     pub fn split(self) -> (SendHalf, RecvHalf) {

@@ -26,6 +26,11 @@ impl Queues<'_> {
 
     /// Returns whether it is safe to sleep on the descriptor.
     pub fn prepare(&mut self, interest: Interest) -> Result<bool> {
+        self.prepare_until(interest, None)
+    }
+
+    /// As `prepare`, and makes the descriptor readable at `deadline`.
+    pub fn prepare_until(&mut self, interest: Interest, deadline: Option<Instant>) -> Result<bool> {
         self.waiter.connection.check_process()?;
         let mut limit = Limit::Never;
         let mut turn = Turn::new(self, Goal::Any(interest), &mut limit);
@@ -34,7 +39,7 @@ impl Queues<'_> {
             return Ok(false);
         }
         let (sources, ended) = turn.sources();
-        let due = self.next_timer();
+        let due = earliest(self.next_timer(), deadline);
         let Waiter {
             connection,
             descriptor,
