@@ -1,0 +1,173 @@
+//! Measures rdma-msg: a one-way stream of messages, a stream of bytes, or round trips.
+//!
+//! With neither `--listen` nor `--connect` it runs both ends.
+
+mod common;
+
+use std::fmt::Debug;
+use std::io::{Read, Write};
+use std::net::ToSocketAddrs;
+use std::process::ExitCode;
+use std::thread;
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail, ensure};
+use hdrhistogram::Histogram;
+use rdma_msg::{ByteStream, Bytes, Connection, Listener};
+use serde_json::{Value, json};
+
+#[derive(clap::Parser)]
+#[command(
+    name = "stream",
+    about = "Measures rdma-msg; with no address it runs both ends"
+)]
+struct Args {
+    /// Serve one client at this address, such as 0.0.0.0:7471
+    #[arg(long, value_name = "ADDR", conflicts_with = "connect")]
+    listen: Option<String>,
+    /// Connect to this address, such as server:7471
+    #[arg(long, value_name = "ADDR")]
+    connect: Option<String>,
+    /// Bytes in each message
+    #[arg(long, value_name = "N", default_value_t = 64, value_parser = clap::value_parser!(u32).range(..=MAX_SIZE as i64))]
+    size: u32,
+    /// Messages to time, after a tenth as many to warm up
+    #[arg(long, value_name = "N", default_value_t = 100_000, value_parser = clap::value_parser!(u64).range(1..=1 << 32))]
+    count: u64,
+    /// Use `feed`, which packs messages, instead of `send`
+    #[arg(long, group = "mode")]
+    batch: bool,
+    /// Write and read through the byte stream
+    #[arg(long, group = "mode")]
+    bytes: bool,
+    /// Wait for each message to come back
+    #[arg(long, group = "mode")]
+    pingpong: bool,
+    /// Print one line of JSON
+    #[arg(long)]
+    json: bool,
+}
+
+const MAX_SIZE: u32 = 1 << 30;
+
+fn main() -> ExitCode {
+    common::run(|args: Args| {
+        if let Some(address) = &args.connect {
+            return measure(address, &args);
+        }
+        if let Some(address) = &args.listen {
+            let listener = Listener::bind(address)?;
+            eprintln!("listening at {}", listener.local_addr());
+            return serve(&listener);
+        }
+        let listener = Listener::bind(common::local_address()?)?;
+        let address = listener.local_addr();
+        let server = thread::spawn(move || serve(&listener));
+        measure(address, &args)?;
+        server.join().expect("the server panicked")
+    })
+}
+
+/// Each run starts with the message "MODE SIZE COUNT", and ends with the server's empty reply.
+fn serve(listener: &Listener) -> Result<()> {
+    let mut stream = ByteStream::new(listener.accept()?);
+    while let Some(request) = stream.get_mut().recv()? {
+        let request = String::from_utf8_lossy(&request);
+        let (mode, size, count) = parse_request(&request).context("the client is not `stream`")?;
+        let mut buffer = vec![0; if mode == "bytes" { size } else { 0 }];
+        for _ in 0..count {
+            if mode == "bytes" {
+                stream.read_exact(&mut buffer)?;
+                continue;
+            }
+            let message = next(stream.get_mut())?;
+            ensure!(message.len() == size, "a message has the wrong length");
+            if mode == "pingpong" {
+                stream.get_mut().send(message)?;
+            }
+        }
+        stream.get_mut().send("")?;
+    }
+    Ok(stream.into_inner().close()?)
+}
+
+fn parse_request(request: &str) -> Option<(&str, usize, u64)> {
+    let mut words = request.split(' ');
+    let (mode, size) = (words.next()?, words.next()?.parse().ok()?);
+    (size <= MAX_SIZE as usize).then_some((mode, size, words.next()?.parse().ok()?))
+}
+
+fn next(connection: &mut Connection) -> Result<Bytes> {
+    connection.recv()?.context("the peer finished early")
+}
+
+fn measure(address: impl ToSocketAddrs + Debug, args: &Args) -> Result<()> {
+    let mode = match args {
+        Args { batch: true, .. } => "feed",
+        Args { bytes: true, .. } => "bytes",
+        Args { pingpong: true, .. } => "pingpong",
+        _ => "send",
+    };
+    let message: Bytes = (0..251).cycle().take(args.size as usize).collect();
+    let mut stream = ByteStream::new(rdma_msg::connect(address)?);
+    run(&mut stream, mode, &message, args.count / 10)?;
+    let before = stream.get_ref().stats();
+    let start = Instant::now();
+    let nanos = run(&mut stream, mode, &message, args.count)?;
+    let rate = args.count as f64 / start.elapsed().as_secs_f64();
+
+    let connection = stream.into_inner();
+    let after = connection.stats();
+    let mut figures = vec![
+        ("device", json!(connection.device().name())),
+        ("mode", json!(mode)),
+        ("size", json!(args.size)),
+        ("count", json!(args.count)),
+        ("messages_per_s", json!((rate * 100.0).round() / 100.0)),
+        ("bytes_per_s", json!((rate * f64::from(args.size)) as u64)),
+        ("frames", json!(after.frames_sent - before.frames_sent)),
+        (
+            "credit_stalls",
+            json!(after.credit_stalls - before.credit_stalls),
+        ),
+        ("pinned_bytes", json!(after.pinned_bytes)),
+    ];
+    if args.pingpong {
+        let micros = |quantile| json!(nanos.value_at_quantile(quantile) as f64 / 1000.0);
+        figures.push(("mean_us", json!(nanos.mean().round() / 1000.0)));
+        figures.extend([("median_us", micros(0.5)), ("p99_us", micros(0.99))]);
+    }
+    connection.close()?;
+    match args.json {
+        true => println!("{}", Value::from_iter(figures)),
+        false => (figures.iter()).for_each(|(name, value)| println!("{name:15}{value}")),
+    }
+    Ok(())
+}
+
+/// Returns once the server has confirmed the last message, with the times of any round trips.
+fn run(stream: &mut ByteStream, mode: &str, message: &Bytes, count: u64) -> Result<Histogram<u64>> {
+    let mut nanos = Histogram::new(3)?;
+    (stream.get_mut()).send(format!("{mode} {} {count}", message.len()))?;
+    for round in 0..count {
+        match mode {
+            "send" => stream.get_mut().send(message.clone())?,
+            "feed" => stream.get_mut().feed(message)?,
+            "bytes" => stream.write_all(message)?,
+            _ => {
+                let start = Instant::now();
+                stream.get_mut().send(message.clone())?;
+                let reply = next(stream.get_mut())?;
+                nanos.record(start.elapsed().as_nanos() as u64)?;
+                if reply != message {
+                    bail!("reply {round} differs from what was sent");
+                }
+            }
+        }
+    }
+    ensure!(
+        next(stream.get_mut())?.is_empty(),
+        "the server is not `stream`"
+    );
+    Ok(nanos)
+}

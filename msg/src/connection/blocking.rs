@@ -1,0 +1,95 @@
+//! The loop that makes a blocking call out of a step.
+
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+
+use super::Core;
+use crate::link::DeviceLink;
+use crate::protocol::{Outgoing, Session};
+use crate::{Canceller, Error, Result};
+
+type Live = Session<DeviceLink>;
+
+/// A connection, or a half of one.
+pub(super) trait Driver {
+    fn with_core<T>(&mut self, call: impl FnOnce(&mut Core) -> T) -> T;
+
+    fn current_canceller(&self) -> Option<&Canceller>;
+
+    /// Blocks until the step that was just turned away is worth repeating, or `deadline`.
+    fn wait(&mut self, deadline: Option<Instant>) -> Result<()>;
+
+    /// Repeats `step` until it does not have to wait. `doing` is for the timeout's text.
+    #[inline]
+    fn block<T>(
+        &mut self,
+        doing: &'static str,
+        timeout: Option<Duration>,
+        mut step: impl FnMut(&mut Core) -> Result<T>,
+    ) -> Result<T> {
+        // The clock is first read when there is something to wait for.
+        let mut deadline = None;
+        loop {
+            if (self.current_canceller()).is_some_and(Canceller::is_cancelled) {
+                return Err(Error::Cancelled);
+            }
+            match self.with_core(&mut step) {
+                Err(Error::WouldBlock) => {}
+                outcome => return outcome,
+            }
+            match (timeout, deadline) {
+                (Some(timeout), None) => deadline = Instant::now().checked_add(timeout),
+                (_, Some(deadline)) if Instant::now() >= deadline => {
+                    return Err(Error::TimedOut { step: doing });
+                }
+                _ => {}
+            }
+            self.wait(deadline)?;
+        }
+    }
+
+    #[inline]
+    fn block_sending(
+        &mut self,
+        doing: &'static str,
+        timeout: Option<Duration>,
+        mut step: impl FnMut(&mut Live) -> Result<()>,
+    ) -> Result<()> {
+        self.block(doing, timeout, |core| core.sending(&mut step))
+    }
+
+    /// Sends or feeds all of `message`, or none.
+    #[inline]
+    fn submit(
+        &mut self,
+        mut message: Outgoing<'_>,
+        timeout: Option<Duration>,
+        step: impl Fn(&mut Live, &mut Outgoing<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let doing = "waiting for the peer to take a message";
+        self.block_sending(doing, timeout, |session| step(session, &mut message))
+            .inspect_err(|_| self.with_core(|core| core.session.withdraw(&message)))
+    }
+
+    #[inline]
+    fn try_submit(
+        &mut self,
+        mut message: Outgoing<'_>,
+        step: impl Fn(&mut Live, &mut Outgoing<'_>) -> Result<()>,
+    ) -> Result<()> {
+        self.with_core(|core| {
+            core.sending(|session| {
+                let outcome = step(session, &mut message);
+                session.adopt(&message, outcome)
+            })
+        })
+    }
+
+    #[inline]
+    fn receive(&mut self, timeout: Option<Duration>) -> Result<Option<Bytes>> {
+        self.block("waiting for a message", timeout, |core| {
+            core.session.try_recv()
+        })
+    }
+}

@@ -1,0 +1,129 @@
+//! A session on a real link, and what has to happen before anyone sleeps on it.
+
+use std::time::{Duration, Instant};
+
+use crate::link::DeviceLink;
+use crate::protocol::Session;
+use crate::{Error, Interest, Result, Stats};
+
+/// How long nothing must have been sent before a busy connection's memory is given back.
+const QUIET: Duration = Duration::from_secs(1);
+
+pub(super) struct Core {
+    pub session: Session<DeviceLink>,
+    /// The link's progress when a sending call was last turned away.
+    refused_at: Option<u64>,
+    /// When to rest, unless the session's sending mark has changed by then.
+    rest: Option<(Instant, u64)>,
+}
+
+impl Core {
+    pub fn new(session: Session<DeviceLink>) -> Self {
+        Self {
+            session,
+            refused_at: None,
+            rest: None,
+        }
+    }
+
+    pub fn stats(&self) -> Stats {
+        Stats {
+            pinned_bytes: self.session.link.endpoint.domain().pinned_bytes(),
+            ..self.session.stats
+        }
+    }
+
+    /// Runs a sending step, so that [`Interest::SEND`] can tell when to repeat it.
+    #[inline]
+    pub fn sending(
+        &mut self,
+        step: impl FnOnce(&mut Session<DeviceLink>) -> Result<()>,
+    ) -> Result<()> {
+        let outcome = step(&mut self.session);
+        if let Err(Error::WouldBlock) = outcome {
+            self.refused_at = Some(self.session.link.progress);
+        }
+        outcome
+    }
+
+    /// Blocks until the link has news, or `deadline`. The caller has just been turned away.
+    pub fn wait(&mut self, deadline: Option<Instant>) -> Result<()> {
+        let progress = self.session.link.progress;
+        let wake = deadline.into_iter().chain(self.rest_if_quiet()).min();
+        let link = &mut self.session.link;
+        if link.progress != progress {
+            return Ok(());
+        }
+        match link.endpoint.wait(link.interest(), wake) {
+            Ok(ready) if ready.is_send() => link.reap(),
+            Ok(_) | Err(rdma_cm::Error::TimedOut { .. }) => {}
+            Err(rdma_cm::Error::Cancelled) => return Err(Error::Cancelled),
+            Err(error) => self.explain(error)?,
+        }
+        Ok(())
+    }
+
+    /// Does all that can be done, and says whether it is then safe to sleep on the descriptor.
+    pub fn prepare(&mut self, interest: Interest) -> Result<bool> {
+        if interest.is_recv() && self.session.has_input() {
+            return Ok(false);
+        }
+        self.session.link.reap();
+        self.session.send_all_due();
+        let rest = self.rest_if_quiet();
+        let progress = self.session.link.progress;
+        if interest.is_send() && self.refused_at.take_if(|at| *at != progress).is_some() {
+            return Ok(false);
+        }
+        if let Some(cause) = self.session.ended() {
+            return Err(cause);
+        }
+        let link = &mut self.session.link;
+        match link.endpoint.prepare_to_wait_until(link.interest(), rest) {
+            Ok(true) => return Ok(true),
+            Ok(false) => {
+                // The send queue says only once that it has room again.
+                link.progress += 1;
+                match interest.is_recv() {
+                    true => self.session.read_until_input(),
+                    false => self.session.advance(),
+                }
+            }
+            Err(error) => self.explain(error)?,
+        }
+        Ok(false)
+    }
+
+    /// Leaves the endpoint's `error` to the next step if it is the end, which that puts better.
+    #[cold]
+    fn explain(&mut self, error: rdma_cm::Error) -> Result<()> {
+        self.session.advance();
+        self.session.ended().map(drop).ok_or(error.into())
+    }
+
+    /// Gives memory back if that is due, and returns when to look again.
+    #[inline]
+    fn rest_if_quiet(&mut self) -> Option<Instant> {
+        let session = &mut self.session;
+        if !session.link.is_worth_resting(session.wished_size()) {
+            self.rest = None;
+            return None;
+        }
+        let (now, mark) = (Instant::now(), session.sending_mark());
+        match self.rest {
+            Some((due, _)) if now < due => return Some(due),
+            Some((_, before)) if before == mark => {
+                session.rest();
+                session.link.rest();
+            }
+            _ => {}
+        }
+        Some(self.rest.insert((now + QUIET, mark)).0)
+    }
+}
+
+impl Drop for Core {
+    fn drop(&mut self) {
+        self.session.leave();
+    }
+}

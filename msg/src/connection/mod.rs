@@ -1,0 +1,16 @@
+//! The public calls. Each is a step of the one [`Core`], or a loop of steps and waits.
+
+#[macro_use]
+mod methods;
+
+mod blocking;
+mod core;
+mod halves;
+mod stream;
+mod whole;
+
+pub use halves::{RecvHalf, SendHalf};
+pub use stream::ByteStream;
+pub use whole::Connection;
+
+use self::core::Core;

@@ -1,0 +1,60 @@
+//! Whole messages of any size over RDMA, as easy as a socket.
+//!
+//! Messages arrive whole, once and in order. There are no buffers to register or post, and a
+//! sender never outruns its receiver. It runs wherever [`rdma_cm`] does, which includes machines
+//! with no RDMA device.
+//!
+//! ```
+//! # fn main() -> rdma_msg::Result<()> {
+//! # let config = rdma_msg::Config::default().provider(rdma_msg::Provider::Soft);
+//! let listener = rdma_msg::Listener::bind_with("127.0.0.1:0", &config)?;
+//! let address = listener.local_addr();
+//!
+//! let server = std::thread::spawn(move || {
+//!     let mut connection = listener.accept()?;
+//!     while let Some(message) = connection.recv()? {
+//!         connection.send(message)?;
+//!     }
+//!     connection.close()
+//! });
+//!
+//! let mut connection = rdma_msg::connect_with(address, &config)?;
+//! connection.send("ping")?;
+//! assert_eq!(connection.recv()?.unwrap(), "ping");
+//! connection.close()?;
+//! # server.join().unwrap() }
+//! ```
+//!
+//! # Memory
+//!
+//! An idle connection pins 16 KiB. A busy one takes a few MiB more, and gives them back after a
+//! quiet second if both ends are in a call. All connections together take at most half of
+//! `ulimit -l` for that, and carry on more slowly when they cannot have it.
+//!
+//! # The layers
+//!
+//! | Folder | Job | Public types |
+//! |---|---|---|
+//! | `setup` | The handshake | [`connect`], [`Listener`], [`Config`] |
+//! | `connection` | The calls that you make; blocking ones are loops around the `try_` ones | [`Connection`], [`SendHalf`], [`RecvHalf`], [`ByteStream`] |
+//! | `protocol` | Frames, credits and the end, with no I/O and no clock | [`Stats`] |
+//! | `link` | Frames on an [`rdma_cm::Endpoint`], and the memory for them | |
+//!
+//! The repository's `docs/wire-format.md` describes the protocol.
+
+#![forbid(unsafe_code)]
+
+mod config;
+mod connection;
+mod error;
+mod link;
+mod protocol;
+mod setup;
+
+pub use bytes::Bytes;
+pub use config::Config;
+pub use connection::{ByteStream, Connection, RecvHalf, SendHalf};
+pub use error::{Error, Result};
+pub use protocol::Stats;
+pub use rdma_cm::{self, Canceller, Interest, Provider, Spin};
+pub use setup::{Listener, connect, connect_with};

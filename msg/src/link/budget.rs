@@ -1,0 +1,56 @@
+//! What busy connections may pin between them.
+//!
+//! They stop at half of the process's limit, which leaves the rest for new connections and for
+//! the program's own registrations.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use rustix::process::{Resource, getrlimit};
+use rustix::thread::{CapabilitySet, capabilities};
+
+static SPENT: AtomicUsize = AtomicUsize::new(0);
+
+/// One connection's part of the budget, which it returns when dropped.
+pub struct Share {
+    bytes: usize,
+    budget: usize,
+}
+
+impl Share {
+    pub fn new() -> Self {
+        let exempt =
+            capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
+        let limit = getrlimit(Resource::Memlock).current.filter(|_| !exempt);
+        let limit = limit.and_then(|limit| usize::try_from(limit).ok());
+        Self {
+            bytes: 0,
+            budget: limit.unwrap_or(usize::MAX) / 2,
+        }
+    }
+
+    /// The most that this share could be, given the others.
+    pub fn reach(&self) -> usize {
+        (self.budget + self.bytes).saturating_sub(SPENT.load(Relaxed))
+    }
+
+    pub fn is_overdrawn(&self) -> bool {
+        SPENT.load(Relaxed) > self.budget
+    }
+
+    pub fn grow(&mut self, bytes: usize) {
+        self.bytes += bytes;
+        SPENT.fetch_add(bytes, Relaxed);
+    }
+
+    pub fn shrink(&mut self, bytes: usize) {
+        let bytes = bytes.min(self.bytes);
+        self.bytes -= bytes;
+        SPENT.fetch_sub(bytes, Relaxed);
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.shrink(self.bytes);
+    }
+}

@@ -1,0 +1,311 @@
+//! The protocol's [`Link`], on a real endpoint.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use rdma_cm::{Buffer, Endpoint, Interest, RemoteSlice, WorkId};
+
+use super::memory::{Extra, Reserve};
+use crate::protocol::{Grant, Link, Piece};
+use crate::{Error, Result};
+
+/// What the posted receives may add up to, where memory is pinned and where it is not.
+const WINDOW: (usize, usize) = (2 << 20, 24 << 20);
+/// Sending pauses once this much memory is in flight, in at least two frames.
+const IN_FLIGHT: usize = 1 << 20;
+/// The longest frame, whatever the peer grants, where memory is pinned and where it is not.
+const LONGEST_FRAME: (usize, usize) = (256 << 10, 4 << 20);
+/// Where nothing is pinned, bytes from this many up are shared rather than copied.
+const SHARE_FROM: usize = 32 << 10;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Confirmation {
+    NotAsked,
+    Asked(WorkId),
+    Given,
+}
+
+pub struct DeviceLink {
+    pub endpoint: Endpoint,
+    reserve: Reserve,
+    /// Declared after the endpoint, so that posted buffers are free when it trims the pool.
+    extra: Extra,
+    inline_size: usize,
+    /// How many of the posted receives are not the reserve's.
+    extra_receives: usize,
+    /// The buffer for the next frame.
+    next: Option<Buffer>,
+    /// The memory behind each frame whose completion is yet to be collected, and its sum.
+    in_flight: VecDeque<usize>,
+    in_flight_bytes: usize,
+    confirmation: Confirmation,
+    /// A call was turned away until earlier sends finish.
+    blocked: bool,
+    /// A send buffer has come from the pool since the last rest.
+    has_grown: bool,
+    /// Goes up whenever a call that was turned away might now succeed.
+    pub progress: u64,
+}
+
+impl DeviceLink {
+    pub fn new(endpoint: Endpoint, reserve: Reserve) -> Self {
+        Self {
+            extra: Extra::new(endpoint.domain()),
+            inline_size: endpoint.inline_size(),
+            endpoint,
+            reserve,
+            extra_receives: 0,
+            next: None,
+            in_flight: VecDeque::new(),
+            in_flight_bytes: 0,
+            confirmation: Confirmation::NotAsked,
+            blocked: false,
+            has_grown: false,
+            progress: 0,
+        }
+    }
+
+    /// The queues to wait for. Credits come as frames, so even a sender needs the receive queue.
+    pub fn interest(&self) -> Interest {
+        match self.blocked {
+            true => Interest::BOTH,
+            false => Interest::RECV,
+        }
+    }
+
+    /// Collects finished sends. The receive queue will report a failure too.
+    pub fn reap(&mut self) {
+        while (!self.in_flight.is_empty() || matches!(self.confirmation, Confirmation::Asked(_)))
+            && let Ok(Some(completion)) = self.endpoint.try_get_send_completion()
+        {
+            self.progress += 1;
+            if self.confirmation == Confirmation::Asked(completion.id()) {
+                self.confirmation = Confirmation::Given;
+                continue;
+            }
+            self.in_flight_bytes -= self.in_flight.pop_front().unwrap_or(0);
+            if let Some(buffer) = completion.into_buffer() {
+                self.put_back(buffer);
+            }
+        }
+    }
+
+    /// Whether giving memory back is worth a timer, if the peer has receives of `wished` bytes.
+    #[inline]
+    pub fn is_worth_resting(&self, wished: usize) -> bool {
+        match self.extra.pins() {
+            true => wished > 0 || self.has_grown,
+            false => wished >= SHARE_FROM,
+        }
+    }
+
+    /// After a quiet time: unpins the send buffers.
+    pub fn rest(&mut self) {
+        self.reap();
+        self.has_grown = !self.in_flight.is_empty() || self.next.is_some();
+        self.extra.trim();
+    }
+
+    fn by_pinning(&self, (pinned, unpinned): (usize, usize)) -> usize {
+        if self.extra.pins() { pinned } else { unpinned }
+    }
+
+    fn put_back(&mut self, buffer: Buffer) {
+        match buffer.capacity() {
+            Reserve::SEND_SIZE => self.reserve.send = Some(buffer),
+            capacity => self.extra.release(capacity),
+        }
+    }
+
+    fn turn_away<T>(&mut self) -> Result<T> {
+        self.blocked = true;
+        Err(Error::WouldBlock)
+    }
+
+    /// A buffer for `length` bytes, or for fewer if memory is short and waiting would free none.
+    fn send_buffer(&mut self, length: usize) -> Option<Buffer> {
+        if let Some(buffer) = self.reserve.send.take_if(|_| length <= Reserve::SEND_SIZE) {
+            return Some(buffer);
+        }
+        self.has_grown = true;
+        let mut capacity = length.next_power_of_two();
+        loop {
+            match self.extra.take(capacity) {
+                None if self.in_flight.is_empty() && capacity / 2 > Reserve::SEND_SIZE => {
+                    capacity /= 2;
+                }
+                None if self.in_flight.is_empty() => return self.reserve.send.take(),
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Posts one frame, and returns how much memory that keeps until its completion.
+    #[inline]
+    fn post(&mut self, head: &mut Vec<u8>, tail: Piece<'_>) -> rdma_cm::Result<Option<usize>> {
+        let (kept, length) = (head.len(), head.len() + tail.bytes.len());
+        if tail.bytes.len() >= SHARE_FROM
+            && !self.extra.pins()
+            && let Some(owner) = tail.owner
+        {
+            let mut copy = self.endpoint.alloc(kept)?;
+            copy.extend_from_slice(head)?;
+            let domain = self.endpoint.domain();
+            let shared = domain.register(owner.slice_ref(tail.bytes))?;
+            self.endpoint.post_send(vec![copy.freeze(), shared])?;
+            return Ok(Some(length));
+        }
+        if length <= self.inline_size {
+            head.extend_from_slice(tail.bytes);
+            let sent = self.endpoint.try_send(head);
+            head.truncate(kept);
+            return sent.map(|()| None);
+        }
+        // Only a frame without a body comes unreserved, and only if the device has no inlining.
+        let buffer = self.next.take().or_else(|| self.send_buffer(length));
+        let mut buffer = buffer.ok_or(rdma_cm::Error::QueueFull)?;
+        buffer.clear();
+        buffer.extend_from_slice(head)?;
+        buffer.extend_from_slice(tail.bytes)?;
+        let capacity = buffer.capacity();
+        self.endpoint.post_send(buffer).map_err(|failure| {
+            self.next = failure.buffer;
+            failure.error
+        })?;
+        Ok(Some(capacity))
+    }
+
+    fn take_receives(&mut self, wanted: Grant, least: u8) -> Option<Vec<Buffer>> {
+        let take = |_| self.extra.take(wanted.size());
+        let buffers: Vec<_> = (0..wanted.count).map_while(take).collect();
+        if buffers.len() < least.into() {
+            self.extra.release(buffers.len() * wanted.size());
+            return None;
+        }
+        self.extra_receives += buffers.len();
+        Some(buffers)
+    }
+}
+
+impl Link for DeviceLink {
+    type Frame = Buffer;
+
+    #[inline]
+    fn receive(&mut self) -> Result<Option<Buffer>> {
+        let completion = self.endpoint.try_get_recv_completion()?;
+        self.progress += u64::from(completion.is_some());
+        Ok(completion.map(|completion| completion.into_buffer()))
+    }
+
+    #[inline]
+    fn recycle(&mut self, frame: Buffer) {
+        if frame.capacity() == Grant::BASE.size() {
+            return self.reserve.receives.push(frame);
+        }
+        self.extra.release(frame.capacity());
+        drop(frame);
+        self.extra_receives -= 1;
+        if self.extra_receives == 0 {
+            self.extra.trim();
+        }
+    }
+
+    fn lend(&mut self, frame: Buffer) -> Result<Bytes, Buffer> {
+        if self.extra.pins() || frame.len() < SHARE_FROM.max(frame.capacity() / 4) {
+            return Err(frame);
+        }
+        self.extra.release(frame.capacity());
+        self.extra_receives -= 1;
+        Ok(Bytes::from_owner(frame))
+    }
+
+    fn allowance(&self) -> usize {
+        self.by_pinning(WINDOW).min(self.extra.reach() / 2)
+    }
+
+    #[inline]
+    fn post_receives(&mut self, wanted: Grant, least: u8) -> Result<Grant> {
+        let mut extra = match wanted.order == Grant::BASE.order {
+            true => None,
+            false => self.take_receives(wanted, least),
+        };
+        let (order, buffers) = match &mut extra {
+            Some(buffers) => (wanted.order, buffers),
+            None => (Grant::BASE.order, &mut self.reserve.receives),
+        };
+        let count = buffers.len().min(wanted.count.into());
+        for buffer in buffers.drain(buffers.len() - count..) {
+            self.endpoint.post_recv(buffer).map_err(|post| post.error)?;
+        }
+        let count = count as u8;
+        Ok(Grant { count, order })
+    }
+
+    #[inline]
+    fn reserve(&mut self, length: usize) -> Result<usize> {
+        if let Some(unused) = self.next.take() {
+            self.put_back(unused);
+        }
+        if length <= self.inline_size.min(SHARE_FROM) {
+            return Ok(length);
+        }
+        self.reap();
+        if self.in_flight.len() >= 2 && self.in_flight_bytes >= IN_FLIGHT {
+            return self.turn_away();
+        }
+        let length = length.min(self.by_pinning(LONGEST_FRAME));
+        let Some(buffer) = self.send_buffer(length) else {
+            return self.turn_away();
+        };
+        Ok(length.min(self.next.insert(buffer).capacity()))
+    }
+
+    #[inline]
+    fn send(&mut self, head: &mut Vec<u8>, tail: Piece<'_>) -> Result<()> {
+        let kept = match self.post(head, tail) {
+            Err(rdma_cm::Error::QueueFull) => {
+                // Completions that wait to be collected take up room too.
+                self.reap();
+                self.post(head, tail)
+            }
+            outcome => outcome,
+        };
+        match kept {
+            Ok(None) => {}
+            Ok(Some(bytes)) => {
+                self.in_flight.push_back(bytes);
+                self.in_flight_bytes += bytes;
+            }
+            Err(rdma_cm::Error::QueueFull) => return self.turn_away(),
+            Err(error) => return Err(error.into()),
+        }
+        if let Some(unused) = self.next.take() {
+            self.put_back(unused);
+        }
+        self.progress += u64::from(std::mem::take(&mut self.blocked));
+        Ok(())
+    }
+
+    /// On iWARP a Send completes once TCP has it, but a Read only when the peer has answered.
+    fn confirm(&mut self) -> Result<()> {
+        self.reap();
+        if let Some(sink) = self.reserve.sink.take() {
+            match self.endpoint.post_read(sink, RemoteSlice::default()) {
+                Ok(id) => self.confirmation = Confirmation::Asked(id),
+                Err(failure) => match failure.error {
+                    rdma_cm::Error::QueueFull => self.reserve.sink = failure.buffer,
+                    error => return Err(error.into()),
+                },
+            }
+        }
+        match self.confirmation {
+            Confirmation::Given => Ok(()),
+            _ => self.turn_away(),
+        }
+    }
+
+    fn abort(&mut self) {
+        self.progress += 1;
+        self.endpoint.abort();
+    }
+}

@@ -1,0 +1,126 @@
+//! A connection's registered memory: a reserve that it always has, and more while it can.
+
+use rdma_cm::{Buffer, Domain};
+
+use super::budget::Share;
+use crate::Result;
+use crate::protocol::Grant;
+
+/// After a refusal, this many requests pass before more memory is tried for again.
+const PATIENCE: u32 = 4096;
+/// The pool is trimmed when it grows while this much of it is unused.
+const SLACK: usize = 4 << 20;
+
+/// Enough to carry on with, and little enough for the pool's first 16 KiB.
+pub struct Reserve {
+    pub receives: Vec<Buffer>,
+    pub send: Option<Buffer>,
+    /// For the Read that confirms a close.
+    pub sink: Option<Buffer>,
+}
+
+impl Reserve {
+    /// No power of two, which tells it from all other send buffers.
+    pub const SEND_SIZE: usize = 7 << 10;
+
+    pub fn new(domain: &Domain) -> Result<Self> {
+        let receives = (0..Grant::BASE.count).map(|_| domain.alloc(Grant::BASE.size()));
+        Ok(Self {
+            receives: receives.collect::<Result<_, _>>()?,
+            send: Some(domain.alloc(Self::SEND_SIZE)?),
+            sink: Some(domain.alloc(0)?),
+        })
+    }
+}
+
+/// The buffers beyond the reserve.
+pub struct Extra {
+    domain: Domain,
+    /// `None` where registering pins nothing.
+    share: Option<Share>,
+    in_use: usize,
+    /// What was in use at the last refusal, and for how many more requests that is the limit.
+    ceiling: Option<(usize, u32)>,
+}
+
+impl Extra {
+    pub fn new(domain: &Domain) -> Self {
+        Self {
+            share: domain.device().capabilities().pins_memory.then(Share::new),
+            domain: domain.clone(),
+            in_use: 0,
+            ceiling: None,
+        }
+    }
+
+    pub fn pins(&self) -> bool {
+        self.share.is_some()
+    }
+
+    /// About the most that could be in use at once.
+    pub fn reach(&self) -> usize {
+        self.share.as_ref().map_or(usize::MAX, Share::reach)
+    }
+
+    /// A buffer, unless the budget or the system refuses. Its capacity must be `release`d.
+    pub fn take(&mut self, capacity: usize) -> Option<Buffer> {
+        if let Some((ceiling, patience)) = self.ceiling {
+            self.ceiling = patience.checked_sub(1).map(|left| (ceiling, left));
+            if self.in_use + capacity > ceiling {
+                return None;
+            }
+        }
+        let buffer = self.take_within_budget(capacity);
+        match buffer {
+            Some(_) => self.in_use += capacity,
+            None => {
+                log::debug!("carrying on without {capacity} more bytes of pinned memory");
+                self.ceiling = Some((self.in_use, PATIENCE));
+                self.trim();
+            }
+        }
+        buffer
+    }
+
+    fn take_within_budget(&mut self, capacity: usize) -> Option<Buffer> {
+        let before = self.domain.pinned_bytes();
+        let buffer = self.domain.alloc(capacity);
+        if !self.account(before) {
+            return buffer.ok();
+        }
+        let is_overdrawn = |extra: &Self| extra.share.as_ref().is_some_and(Share::is_overdrawn);
+        if is_overdrawn(self) || (self.pins() && before > 2 * self.in_use + SLACK) {
+            self.trim();
+        }
+        buffer.ok().filter(|_| !is_overdrawn(self))
+    }
+
+    pub fn release(&mut self, capacity: usize) {
+        self.in_use -= capacity;
+    }
+
+    /// Unpins what is not in use.
+    pub fn trim(&mut self) {
+        let before = self.domain.pinned_bytes();
+        self.domain.trim();
+        self.account(before);
+    }
+
+    /// Books the change since `before` bytes were pinned, and says whether it was a growth.
+    fn account(&mut self, before: usize) -> bool {
+        let after = self.domain.pinned_bytes();
+        match &mut self.share {
+            Some(share) if after > before => share.grow(after - before),
+            Some(share) if after < before => share.shrink(before - after),
+            _ => {}
+        }
+        after > before
+    }
+}
+
+impl Drop for Extra {
+    /// A message that the user keeps also keeps the domain, but should not keep its pool.
+    fn drop(&mut self) {
+        self.domain.trim();
+    }
+}

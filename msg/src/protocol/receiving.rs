@@ -1,0 +1,141 @@
+//! Reading the peer's frames.
+
+use bytes::Bytes;
+
+use super::session::Finish;
+use super::wire::{Header, PREFIX};
+use super::{Link, Session};
+use crate::{Error, Result};
+
+/// One `try_recv` reads at most this many frames, so that no peer can keep it from returning.
+const FRAMES_PER_CALL: usize = 64;
+
+impl<L: Link> Session<L> {
+    /// The next message, or `None` after the peer's last.
+    #[inline]
+    pub fn try_recv(&mut self) -> Result<Option<Bytes>> {
+        self.read_until_input();
+        if let Some(message) = self.inbox.pop() {
+            self.stats.messages_received += 1;
+            self.stats.bytes_received += message.len() as u64;
+            if self.window.is_holding() {
+                self.send_notices();
+            }
+            return Ok(Some(message));
+        }
+        self.send_all_due();
+        if self.peer_finish == Finish::No {
+            return Err(self.ended().unwrap_or(Error::WouldBlock));
+        }
+        self.peer_finish = Finish::Told;
+        Ok(None)
+    }
+
+    /// Reads no further than `try_recv` needs, so that a slow reader slows the peer.
+    #[inline]
+    pub fn read_until_input(&mut self) {
+        for _ in 0..FRAMES_PER_CALL {
+            if self.has_input() || !self.read_frame() {
+                break;
+            }
+            // A failure is kept for the next send.
+            let _ = self.push_unfinished();
+            self.send_notices();
+        }
+    }
+
+    /// Why nothing more will arrive, if that is so.
+    #[inline]
+    pub fn ended(&self) -> Option<Error> {
+        Some(match self.ended.as_ref()? {
+            Error::PeerLeft if self.peer_finish == Finish::No => Error::CutOff,
+            cause => cause.clone(),
+        })
+    }
+
+    /// Whether `try_recv` has a message, or the news that the peer has finished.
+    #[inline]
+    pub fn has_input(&self) -> bool {
+        self.inbox.cost() > 0 || self.peer_finish == Finish::Due
+    }
+
+    /// Drops present and future messages, so that the peer is never held up.
+    pub fn discard_input(&mut self) {
+        self.discarding = true;
+        self.inbox.discard_messages();
+        self.send_notices();
+    }
+
+    /// Reads one frame, and says whether there was one.
+    #[inline]
+    pub(super) fn read_frame(&mut self) -> bool {
+        if self.ended.is_some() {
+            return false;
+        }
+        let outcome = match self.link.receive() {
+            Ok(None) => return false,
+            Ok(Some(frame)) => self.digest(frame),
+            Err(error) => Err(error),
+        };
+        if self.discarding {
+            self.inbox.discard_messages();
+        }
+        outcome.map_err(|error| self.end(error)).is_ok()
+    }
+
+    #[inline]
+    fn digest(&mut self, frame: L::Frame) -> Result<()> {
+        let header = Header::parse(&frame)?;
+        let has_body = frame.len() > Header::SIZE;
+        self.window.consume(has_body)?;
+        self.credits.add(header.grant, header.hold)?;
+        self.note_seen(header.seen)?;
+        self.peer_wish = header.wish;
+        self.stats.frames_received += 1;
+        self.unacknowledged |= has_body;
+
+        if has_body && self.peer_finish != Finish::No {
+            return Err(Error::protocol("the peer sent a message after finishing"));
+        }
+        if header.withdraw {
+            self.inbox.discard_partial();
+        }
+        self.take_body(frame)?;
+        match (self.inbox.is_mid_message(), header.more && !header.finish) {
+            (true, false) => return Err(Error::protocol("a frame is cut off in a message")),
+            (false, true) => return Err(Error::protocol("a frame promises more of no message")),
+            _ => {}
+        }
+        if header.finish && self.peer_finish == Finish::No {
+            (self.peer_finish, self.acknowledge) = (Finish::Due, true);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn take_body(&mut self, mut frame: L::Frame) -> Result<()> {
+        if self.inbox.is_one_long_message(&frame[Header::SIZE..]) {
+            match self.link.lend(frame) {
+                Ok(whole) => {
+                    self.inbox.push(whole.slice(Header::SIZE + PREFIX..));
+                    return Ok(());
+                }
+                Err(kept) => frame = kept,
+            }
+        }
+        self.inbox.unpack(&frame[Header::SIZE..])?;
+        self.link.recycle(frame);
+        Ok(())
+    }
+
+    #[inline]
+    fn note_seen(&mut self, seen: u32) -> Result<()> {
+        self.seen_by_peer += u64::from(seen.wrapping_sub(self.seen_by_peer as u32));
+        match self.seen_by_peer <= self.stats.frames_sent {
+            true => Ok(()),
+            false => Err(Error::protocol(
+                "the peer claims to have read frames that were never sent",
+            )),
+        }
+    }
+}

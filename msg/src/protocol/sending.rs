@@ -1,0 +1,256 @@
+//! From messages to frames: packing small ones, and cutting large ones up.
+
+use bytes::Bytes;
+
+use super::session::Finish;
+use super::wire::{Header, PREFIX, prefix};
+use super::{Link, Session};
+use crate::{Error, Result};
+
+/// The longest frame of packed messages.
+const PACK: usize = 64 << 10;
+
+/// Some bytes of a message.
+#[derive(Clone, Copy)]
+pub struct Piece<'a> {
+    pub bytes: &'a [u8],
+    /// What they are a part of, if a link may keep them instead of copying.
+    pub owner: Option<&'a Bytes>,
+}
+
+impl Piece<'_> {
+    pub const EMPTY: Self = Piece {
+        bytes: &[],
+        owner: None,
+    };
+}
+
+/// A message on its way out, over as many calls as that takes.
+pub struct Outgoing<'a> {
+    message: Piece<'a>,
+    /// How much has gone. A first frame always takes some, or all.
+    sent: usize,
+}
+
+impl<'a> From<&'a [u8]> for Outgoing<'a> {
+    #[inline]
+    fn from(bytes: &'a [u8]) -> Self {
+        let message = Piece { bytes, owner: None };
+        Self { message, sent: 0 }
+    }
+}
+
+impl<'a> From<&'a Bytes> for Outgoing<'a> {
+    #[inline]
+    fn from(bytes: &'a Bytes) -> Self {
+        let owner = Some(bytes);
+        let message = Piece { bytes, owner };
+        Self { message, sent: 0 }
+    }
+}
+
+impl<L: Link> Session<L> {
+    /// Sends as much of `message` as can go. After `WouldBlock`, call this again or `withdraw`.
+    #[inline]
+    pub fn send(&mut self, message: &mut Outgoing<'_>) -> Result<()> {
+        self.submit(message, Self::push)
+    }
+
+    /// As `send`, but a small message may wait for others to share its frame.
+    #[inline]
+    pub fn feed(&mut self, message: &mut Outgoing<'_>) -> Result<()> {
+        self.submit(message, Self::pack)
+    }
+
+    /// Gives up on `message`. The peer will drop what it has of it.
+    #[cold]
+    pub fn withdraw(&mut self, message: &Outgoing<'_>) {
+        if message.sent > 0 {
+            (self.mid_message, self.withdraw_due) = (false, true);
+            self.send_notices();
+        }
+    }
+
+    /// Makes a `send` or `feed` all or nothing, by keeping the rest of a message that has begun.
+    #[inline]
+    pub fn adopt(&mut self, message: &Outgoing<'_>, outcome: Result<()>) -> Result<()> {
+        match outcome {
+            Err(Error::WouldBlock) if message.sent > 0 => {
+                let Piece { bytes, owner } = message.message;
+                let owned = owner.map_or_else(|| Bytes::copy_from_slice(bytes), Bytes::clone);
+                self.unfinished = Some((owned, message.sent));
+                self.count_sent(bytes.len());
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Succeeds once every message has been handed to the link.
+    pub fn try_flush(&mut self) -> Result<()> {
+        self.with_fresh_credits(Self::flush)
+    }
+
+    /// Succeeds once the link has been handed the end, too.
+    pub fn try_finish(&mut self) -> Result<()> {
+        if self.finish == Finish::No {
+            self.finish = Finish::Due;
+        }
+        self.with_fresh_credits(|session| {
+            session.flush()?;
+            session.send_notices();
+            match session.finish {
+                Finish::Told => Ok(()),
+                _ => session.check_unbroken().and(Err(Error::WouldBlock)),
+            }
+        })
+    }
+
+    #[inline]
+    fn submit(
+        &mut self,
+        message: &mut Outgoing<'_>,
+        step: impl Fn(&mut Self, &mut Outgoing<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let (size, limit) = (message.message.bytes.len(), self.max_message_size);
+        if size > limit {
+            return Err(Error::TooLarge { size, limit });
+        }
+        self.check_unbroken()?;
+        if self.finish != Finish::No {
+            return Err(Error::Finished);
+        }
+        self.with_fresh_credits(|session| {
+            session.push_unfinished()?;
+            step(session, message)
+        })?;
+        self.count_sent(size);
+        Ok(())
+    }
+
+    #[inline]
+    fn count_sent(&mut self, size: usize) {
+        self.stats.messages_sent += 1;
+        self.stats.bytes_sent += size as u64;
+    }
+
+    /// A sender reads the peer's frames only when it cannot go on.
+    #[inline]
+    fn with_fresh_credits(&mut self, mut step: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
+        match step(self) {
+            Err(Error::WouldBlock) => while self.read_frame() {},
+            outcome => return outcome,
+        }
+        self.send_notices();
+        // Last, so that the link knows what the step is waiting for.
+        let outcome = step(self);
+        if let Err(Error::WouldBlock) = outcome {
+            self.check_unbroken()?;
+            // A server that waits for the client's first frame is not short of credits.
+            let is_short = self.credits.room().is_none() && self.last_with_body > 0;
+            if is_short && !std::mem::replace(&mut self.stalled, true) {
+                self.stats.credit_stalls += 1;
+                self.demand.stalled();
+            }
+        }
+        outcome
+    }
+
+    /// For a caller that is about to wait. A failure is kept for the next send.
+    #[inline]
+    pub fn send_all_due(&mut self) {
+        self.send_notices();
+        let _ = self.flush();
+    }
+
+    #[inline]
+    fn flush(&mut self) -> Result<()> {
+        self.push_unfinished()?;
+        match self.has_packed() {
+            true => self.emit(Piece::EMPTY, false),
+            false => Ok(()),
+        }
+    }
+
+    #[inline]
+    pub(super) fn has_packed(&self) -> bool {
+        self.frame.len() > Header::SIZE
+    }
+
+    #[inline]
+    pub(super) fn push_unfinished(&mut self) -> Result<()> {
+        let Some((bytes, sent)) = self.unfinished.take() else {
+            return Ok(());
+        };
+        let mut message = Outgoing {
+            sent,
+            ..(&bytes).into()
+        };
+        let outcome = self.push(&mut message);
+        let sent = message.sent;
+        self.unfinished = outcome.is_err().then_some((bytes, sent));
+        outcome
+    }
+
+    #[inline]
+    fn pack(&mut self, message: &mut Outgoing<'_>) -> Result<()> {
+        let bytes = message.message.bytes;
+        let fits =
+            |session: &Self| session.frame.len() + PREFIX + bytes.len() <= session.frame_room;
+        if !self.has_packed() || !fits(self) {
+            if message.sent > 0 || bytes.len() > PACK / 4 {
+                return self.push(message);
+            }
+            if self.has_packed() {
+                self.demand.need((4 * self.frame_room).min(PACK));
+                self.emit(Piece::EMPTY, false)?;
+            }
+            self.open_frame(PACK)?;
+            if !fits(self) {
+                return self.push(message);
+            }
+        }
+        self.frame.extend_from_slice(&prefix(bytes.len()));
+        self.frame.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    /// Sends frames until `message` has gone. The first takes along what was fed, if it all fits.
+    #[inline]
+    fn push(&mut self, message: &mut Outgoing<'_>) -> Result<()> {
+        let Piece { bytes, owner } = message.message;
+        if self.has_packed() && self.frame.len() + PREFIX + bytes.len() > self.frame_room {
+            self.emit(Piece::EMPTY, false)?;
+        }
+        self.demand.need(Header::SIZE + PREFIX + bytes.len());
+        loop {
+            let (rest, packed) = (&bytes[message.sent..], self.frame.len());
+            let lead = if message.sent == 0 { PREFIX } else { 0 };
+            if !self.has_packed() {
+                self.open_frame(packed + lead + rest.len())?;
+            }
+            self.frame.extend_from_slice(&prefix(bytes.len())[..lead]);
+            let taken = rest.len().min(self.frame_room - self.frame.len());
+            let more = taken < rest.len();
+            let bytes = &rest[..taken];
+            (self.emit(Piece { bytes, owner }, more))
+                .inspect_err(|_| self.frame.truncate(packed))?;
+            message.sent += taken;
+            if !more {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Makes sure of a credit and of memory for a frame of up to `length` bytes.
+    #[inline]
+    fn open_frame(&mut self, length: usize) -> Result<()> {
+        self.check_unbroken()?;
+        let Some(room) = self.credits.room() else {
+            return Err(Error::WouldBlock);
+        };
+        let reserved = self.link.reserve(length.min(room));
+        self.frame_room = self.note(reserved)?;
+        Ok(())
+    }
+}

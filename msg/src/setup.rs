@@ -1,0 +1,177 @@
+//! Listening and connecting.
+
+use std::fmt::Debug;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::time::{Duration, Instant};
+
+use rdma_cm::{ConnectRequest, Connector};
+
+use crate::link::{self, DeviceLink, Reserve};
+use crate::protocol::{Grant, Hello, Session};
+use crate::{Config, Connection, Error, Result};
+
+/// The most private data that a reject can carry on every transport.
+const LONGEST_REASON: usize = 148;
+
+/// Connects to a [`Listener`], with the default settings.
+///
+/// # Errors
+///
+/// As [`connect_with`].
+pub fn connect(address: impl ToSocketAddrs + Debug) -> Result<Connection> {
+    connect_with(address, &Config::default())
+}
+
+/// Connects to a [`Listener`]. This blocks for the name look-up, and until the server accepts or
+/// the [connect timeout](Config::connect_timeout) passes.
+///
+/// # Errors
+///
+/// [`Error::Transport`] with an error of [`Connector::resolve`] or [`Connector::connect`],
+/// [`Error::Protocol`] if the server speaks something else, or [`Error::Cancelled`].
+pub fn connect_with(address: impl ToSocketAddrs + Debug, config: &Config) -> Result<Connection> {
+    let connector = Connector::resolve(address, &link::settings(config))?;
+    let reserve = Reserve::new(connector.domain()?)?;
+    let hello = Hello {
+        grant: Grant::NONE,
+        max_message_size: config.max_message_size,
+    };
+    let mut endpoint = connector.connect_with(&hello.encode())?;
+    let peer = Hello::parse(endpoint.private_data())
+        .and_then(Hello::of_server)
+        .inspect_err(|_| endpoint.abort())?;
+    let link = DeviceLink::new(endpoint, reserve);
+    let mut session = Session::new(link, hello, peer, config.receive_backlog);
+    // The server sends nothing before this first frame, which posts and grants our receives.
+    session.advance();
+    Ok(Connection::new(session, config))
+}
+
+/// Accepts connections. Threads can share it.
+///
+/// A client that speaks another protocol, or that cannot be served, is rejected with the reason,
+/// logged and skipped. No client can end or delay an accept.
+#[derive(Debug)]
+pub struct Listener {
+    listener: rdma_cm::Listener,
+    config: Config,
+}
+
+impl Listener {
+    /// Listens at `address`, with the default settings.
+    ///
+    /// # Errors
+    ///
+    /// As [`bind_with`](Self::bind_with).
+    pub fn bind(address: impl ToSocketAddrs + Debug) -> Result<Self> {
+        Self::bind_with(address, &Config::default())
+    }
+
+    /// Listens at `address`. `0.0.0.0` or `[::]` means every device, and port 0 any free port.
+    /// It blocks only to look a name up.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Transport`] with an error of [`rdma_cm::Listener::bind`].
+    pub fn bind_with(address: impl ToSocketAddrs + Debug, config: &Config) -> Result<Self> {
+        Ok(Self {
+            listener: rdma_cm::Listener::bind(address, &link::settings(config))?,
+            config: config.clone(),
+        })
+    }
+
+    /// The address that it listens at, with the port that it got.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.listener.local_addr()
+    }
+
+    /// Blocks until a client connects.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Cancelled`] while the [configured canceller](Config::canceller) is set. Any other
+    /// error means that the listener itself is broken.
+    pub fn accept(&self) -> Result<Connection> {
+        self.admit_first(|| Ok(self.listener.get_request()?))
+    }
+
+    /// Blocks until a client connects or `timeout` passes.
+    ///
+    /// # Errors
+    ///
+    /// As [`accept`](Self::accept), and [`Error::TimedOut`].
+    pub fn accept_timeout(&self, timeout: Duration) -> Result<Connection> {
+        let start = Instant::now();
+        self.admit_first(|| {
+            let left = timeout.saturating_sub(start.elapsed());
+            (self.listener.get_request_timeout(left)).map_err(|error| match error {
+                rdma_cm::Error::TimedOut { step } => Error::TimedOut { step },
+                other => other.into(),
+            })
+        })
+    }
+
+    /// Accepts a client if one is waiting. Never blocks.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::WouldBlock`], after which it is safe to sleep on the listener's descriptor. Any
+    /// other error means that the listener itself is broken.
+    pub fn try_accept(&self) -> Result<Connection> {
+        self.admit_first(|| self.listener.try_get_request()?.ok_or(Error::WouldBlock))
+    }
+
+    fn admit_first(&self, next: impl Fn() -> Result<ConnectRequest>) -> Result<Connection> {
+        loop {
+            let request = next()?;
+            let client = request.peer_addr();
+            match self.admit(request) {
+                Ok(connection) => return Ok(connection),
+                Err(error) => log::warn!("turned {client} away: {error}"),
+            }
+        }
+    }
+
+    fn admit(&self, mut request: ConnectRequest) -> Result<Connection> {
+        let (peer, reserve) = match prepare(&mut request) {
+            Ok(prepared) => prepared,
+            Err(error) => {
+                let mut reason = error.to_string().into_bytes();
+                reason.truncate(LONGEST_REASON);
+                // If this fails, the client has gone.
+                let _ = request.reject(&reason);
+                return Err(error);
+            }
+        };
+        let hello = Hello {
+            grant: Grant::BASE,
+            max_message_size: self.config.max_message_size,
+        };
+        let link = DeviceLink::new(request.accept_nowait(&hello.encode())?, reserve);
+        let session = Session::new(link, hello, peer, self.config.receive_backlog);
+        Ok(Connection::new(session, &self.config))
+    }
+}
+
+fn prepare(request: &mut ConnectRequest) -> Result<(Hello, Reserve)> {
+    let peer = Hello::parse(request.private_data())?.of_client()?;
+    let mut reserve = Reserve::new(request.domain()?)?;
+    for buffer in reserve.receives.drain(..) {
+        request.post_recv(buffer).map_err(|failure| failure.error)?;
+    }
+    Ok((peer, reserve))
+}
+
+/// The descriptor is readable when [`Listener::try_accept`] is worth calling.
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.listener.as_fd()
+    }
+}
+
+impl AsRawFd for Listener {
+    fn as_raw_fd(&self) -> RawFd {
+        self.listener.as_raw_fd()
+    }
+}
