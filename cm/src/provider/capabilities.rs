@@ -55,6 +55,8 @@ pub struct Capabilities {
     pub(crate) read_sink_is_remote: bool,
     /// The provider honours [`Options::keepalive`](super::Options) itself, so needs no probes.
     pub(crate) detects_silence: bool,
+    /// The device is software that transmits from kernel threads, which need a core: rxe.
+    pub(crate) runs_in_kernel_threads: bool,
     /// [`Link::connect`](super::Link::connect) can block for as long as a TCP connect.
     pub(crate) connect_blocks: bool,
 }

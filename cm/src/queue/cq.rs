@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use crate::connection::Connection;
 use crate::provider::{Queue, WorkCompletion};
-use crate::wait::Armed;
+use crate::wait::Arm;
 use crate::{Error, QueueStats, Result};
 
 const BATCH: usize = 16;
@@ -21,7 +21,7 @@ pub(crate) enum Readiness {
 
 pub(crate) struct CompletionQueue {
     pub connection: Arc<Connection>,
-    pub armed: Armed,
+    pub arm_state: Arm,
     pub stats: QueueStats,
     queue: Queue,
     batch: [WorkCompletion; BATCH],
@@ -36,7 +36,7 @@ impl CompletionQueue {
     pub fn new(connection: Arc<Connection>, queue: Queue) -> Self {
         Self {
             connection,
-            armed: Armed::default(),
+            arm_state: Arm::default(),
             stats: QueueStats::default(),
             queue,
             batch: Default::default(),

@@ -4,15 +4,26 @@
 //! raises nothing. Hence the machine sleeps only after an empty poll that followed the arm.
 //!
 //! Each arm can queue an event, and events pile up if a waiter arms again without having read
-//! the last. Hence only reading the event clears [`Armed`]: returns, timeouts and cancellation
-//! leave it set.
+//! the last. Hence only reading the event ends an [`Arm`]: returns, timeouts and cancellation
+//! leave it standing.
+//!
+//! A woken waiter polls first, and reads the event only when it next needs to arm. That keeps a
+//! system call off the path from a request to its reply.
 //!
 //! This file does no I/O, reads no clock and imports nothing, so that a test can check every
 //! interleaving of this very code with a model of the device.
 
-/// One completion queue's bit: an arm was issued, and its event has not been read.
+/// Where one completion queue's request for an event stands.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Armed(bool);
+pub(crate) enum Arm {
+    /// There is none, or its event has been read.
+    #[default]
+    Idle,
+    /// It was issued, and no event has been seen.
+    Issued,
+    /// An event seems to be queued, and has not been read.
+    Fired,
+}
 
 /// Up to two completion queues.
 pub(crate) type Set<Queue> = [Option<Queue>; 2];
@@ -23,7 +34,7 @@ pub(crate) trait Wait {
     type Error;
 
     fn awaited(&self) -> Set<Self::Queue>;
-    fn armed(&mut self, queue: Self::Queue) -> &mut Armed;
+    fn state(&mut self, queue: Self::Queue) -> &mut Arm;
 
     /// Polls the awaited queues, keeps what it finds, and says whether the wait is over.
     fn poll(&mut self) -> Result<bool, Self::Error>;
@@ -48,7 +59,7 @@ pub(crate) trait Wait {
 pub(crate) fn block<W: Wait>(wait: &mut W) -> Result<(), W::Error> {
     while !poll_and_arm(wait)? {
         let signalled = wait.sleep()?;
-        take_events(wait, signalled)?;
+        note_events(wait, signalled);
     }
     Ok(())
 }
@@ -56,7 +67,7 @@ pub(crate) fn block<W: Wait>(wait: &mut W) -> Result<(), W::Error> {
 /// The same steps for a caller that sleeps elsewhere. True if it is safe to sleep.
 pub(crate) fn prepare<W: Wait>(wait: &mut W) -> Result<bool, W::Error> {
     let signalled = wait.glance()?;
-    take_events(wait, signalled)?;
+    note_events(wait, signalled);
     Ok(!poll_and_arm(wait)?)
 }
 
@@ -71,11 +82,7 @@ fn poll_and_arm<W: Wait>(wait: &mut W) -> Result<bool, W::Error> {
         }
         let mut poll_again = false;
         for queue in wait.awaited().into_iter().flatten() {
-            if !wait.armed(queue).0 {
-                wait.arm(queue)?;
-                *wait.armed(queue) = Armed(true);
-                poll_again = true;
-            }
+            poll_again |= arm_unless_armed(wait, queue)?;
         }
         if !poll_again {
             return Ok(false);
@@ -83,14 +90,26 @@ fn poll_and_arm<W: Wait>(wait: &mut W) -> Result<bool, W::Error> {
     }
 }
 
-/// An event may have no completion behind it, or be one that nobody asked for. Either way the
-/// next empty poll arms again.
-fn take_events<W: Wait>(wait: &mut W, signalled: Set<W::Queue>) -> Result<(), W::Error> {
+/// An event may have had no completion behind it, or be one that nobody asked for. Either way it
+/// is read, acknowledged and followed by a new arm.
+fn arm_unless_armed<W: Wait>(wait: &mut W, queue: W::Queue) -> Result<bool, W::Error> {
+    if *wait.state(queue) == Arm::Fired && wait.read_event(queue)? {
+        wait.ack_event(queue);
+        *wait.state(queue) = Arm::Idle;
+    }
+    let idle = *wait.state(queue) == Arm::Idle;
+    if idle {
+        wait.arm(queue)?;
+    }
+    *wait.state(queue) = Arm::Issued;
+    Ok(idle)
+}
+
+fn note_events<W: Wait>(wait: &mut W, signalled: Set<W::Queue>) {
     for queue in signalled.into_iter().flatten() {
-        if wait.read_event(queue)? {
-            wait.ack_event(queue);
-            *wait.armed(queue) = Armed(false);
+        // An event on an idle queue waits until the queue has been armed, and slept on.
+        if *wait.state(queue) == Arm::Issued {
+            *wait.state(queue) = Arm::Fired;
         }
     }
-    Ok(())
 }

@@ -14,7 +14,7 @@ mod waiter;
 pub use canceller::Canceller;
 pub(crate) use goal::{Goal, Limit};
 pub use interest::Interest;
-pub(crate) use machine::Armed;
+pub(crate) use machine::Arm;
 pub(crate) use sleep::{deadline_after, sleep};
 pub use spin::Spin;
 pub(crate) use waiter::{Queues, Waiter};

@@ -17,9 +17,9 @@ pub(crate) fn deadline_after(timeout: Option<Duration>) -> Option<Instant> {
 
 /// Sleeps until a watch is ready, the canceller is set, a signal arrives or `timeout` passes,
 /// and returns the sources that have news. The caller works out which it was, and loops.
-pub(crate) fn sleep(
-    watches: &Watches<'_>,
-    canceller: Option<&Canceller>,
+pub(crate) fn sleep<'a>(
+    watches: &Watches<'a>,
+    canceller: Option<&'a Canceller>,
     timeout: Option<Duration>,
 ) -> Result<Sources> {
     let cancel = canceller.map(|canceller| Watch {
@@ -27,20 +27,30 @@ pub(crate) fn sleep(
         events: PollFlags::IN,
         sources: Sources::NONE,
     });
-    let all = || watches.iter().chain([&cancel]).flatten();
 
-    // The array's unused tail needs some descriptor, though the kernel never sees it.
-    let mut unlisted = all();
-    let mut fds: [PollFd<'_>; MAX_WATCHES + 1] = array::from_fn(|_| match unlisted.next() {
-        Some(watch) => PollFd::from_borrowed_fd(watch.fd, watch.events),
-        None => PollFd::from_borrowed_fd(rustix::fs::CWD, PollFlags::empty()),
-    });
+    // The unused tail needs some descriptor, though the kernel never sees it.
+    let unused = || PollFd::from_borrowed_fd(rustix::fs::CWD, PollFlags::empty());
+    let mut fds: [PollFd<'_>; MAX_WATCHES + 1] = array::from_fn(|_| unused());
+    let (mut sources, mut count) = ([Sources::NONE; MAX_WATCHES + 1], 0);
+    let mut list = |watch: &Watch<'a>| {
+        (fds[count], sources[count]) = (
+            PollFd::from_borrowed_fd(watch.fd, watch.events),
+            watch.sources,
+        );
+        count += 1;
+    };
+    watches.iter().flatten().for_each(&mut list);
+    cancel.iter().for_each(list);
+
     let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
-    match poll(&mut fds[..all().count()], timeout.as_ref()) {
+    match poll(&mut fds[..count], timeout.as_ref()) {
         Ok(_) => {}
         Err(Errno::INTR) => return Ok(Sources::NONE),
         Err(errno) => return Err(Error::os("wait for the device", errno)),
     }
-    let ready = all().zip(&fds).filter(|(_, fd)| !fd.revents().is_empty());
-    Ok(ready.fold(Sources::NONE, |sources, (watch, _)| sources | watch.sources))
+    let ready = fds
+        .iter()
+        .zip(sources)
+        .filter(|(fd, _)| !fd.revents().is_empty());
+    Ok(ready.fold(Sources::NONE, |all, (_, sources)| all | sources))
 }

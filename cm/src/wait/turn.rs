@@ -1,8 +1,9 @@
 //! Drives the wait machine with real queues, a clock and descriptors.
 
+use std::thread;
 use std::time::{Duration, Instant};
 
-use super::machine::{self, Armed, Set, Wait};
+use super::machine::{self, Arm, Set, Wait};
 use super::sleep::sleep;
 use super::waiter::earliest;
 use super::{Goal, Limit, Queues, Waiter};
@@ -18,7 +19,7 @@ impl Queues<'_> {
         turn.already_polled = true;
         machine::block(&mut turn)?;
         let (ready, spin) = (turn.ready, turn.spin);
-        if let Spinning::Until { .. } = spin {
+        if let Spinning::Begun(_) | Spinning::Until(_) = spin {
             self.waiter.spinner.hit();
         }
         Ok(ready)
@@ -51,10 +52,15 @@ impl Queues<'_> {
     }
 }
 
+/// A spinning waiter looks up from its polling once in this many polls.
+const POLLS_PER_LOOK: u32 = 16;
+
 #[derive(Clone, Copy)]
 enum Spinning {
     NotStarted,
-    Until { end: Option<Instant> },
+    /// With its budget. A short spin never gets to read the clock.
+    Begun(Duration),
+    Until(Option<Instant>),
     Over,
 }
 
@@ -69,7 +75,8 @@ struct Turn<'a, 'q> {
     /// Whether the connection had ended before the last poll, which so took that into account.
     polled_after_end: bool,
     slept: bool,
-    /// The queues whose event was read since the last poll.
+    polls: u32,
+    /// The queues that have signalled since the last poll.
     woken: Set<Queue>,
 }
 
@@ -84,6 +91,7 @@ impl<'a, 'q> Turn<'a, 'q> {
             spin: Spinning::NotStarted,
             polled_after_end: false,
             slept: false,
+            polls: 0,
             woken: [None; 2],
         }
     }
@@ -116,6 +124,44 @@ impl<'a, 'q> Turn<'a, 'q> {
             .map(|queue| queue.filter(|&queue| sources.contains(queue.into())))
     }
 
+    fn may_spin_on(&mut self) -> bool {
+        let now = Instant::now();
+        self.queues.check_state(now);
+        self.queues.run_timers(now);
+        match self.spin {
+            Spinning::Begun(budget) => self.spin = Spinning::Until(now.checked_add(budget)),
+            Spinning::Until(Some(end)) if now >= end => {
+                self.queues.waiter.spinner.miss();
+                return false;
+            }
+            _ => {}
+        }
+        let in_time = self
+            .limit
+            .deadline(now)
+            .is_none_or(|deadline| now < deadline);
+        in_time && Canceller::check(self.canceller()).is_ok()
+    }
+
+    /// How long the next sleep may last. A wait with no limit and no timer reads no clock.
+    fn sleep_time(&mut self) -> Result<Option<Duration>> {
+        let timer = self.queues.next_timer();
+        if timer.is_none() && matches!(self.limit, Limit::Never) {
+            return Ok(None);
+        }
+        let now = Instant::now();
+        let deadline = self.limit.deadline(now);
+        // Even a zero timeout looks at the descriptors once, to notice that the peer has left.
+        if self.slept && deadline.is_some_and(|deadline| now >= deadline) {
+            return Err(Error::TimedOut {
+                step: self.goal.step(),
+            });
+        }
+        // A timer that is due runs now, and what it changed is polled for after no sleep at all.
+        self.queues.run_timers(now);
+        Ok(earliest(deadline, timer).map(|wake| wake.saturating_duration_since(now)))
+    }
+
     fn canceller(&self) -> Option<&Canceller> {
         self.queues
             .waiter
@@ -139,8 +185,8 @@ impl Wait for Turn<'_, '_> {
         ]
     }
 
-    fn armed(&mut self, queue: Queue) -> &mut Armed {
-        &mut self.cq(queue).armed
+    fn state(&mut self, queue: Queue) -> &mut Arm {
+        &mut self.cq(queue).arm_state
     }
 
     fn poll(&mut self) -> Result<bool> {
@@ -164,31 +210,37 @@ impl Wait for Turn<'_, '_> {
 
     fn spin(&mut self) -> bool {
         if let Spinning::NotStarted = self.spin {
-            self.spin = match self.queues.waiter.spinner.budget() {
-                Some(budget) => Spinning::Until {
-                    end: Instant::now().checked_add(budget),
-                },
-                None => Spinning::Over,
-            };
+            self.spin = self
+                .queues
+                .waiter
+                .spinner
+                .budget()
+                .map_or(Spinning::Over, Spinning::Begun);
         }
-        let Spinning::Until { end } = self.spin else {
+        if let Spinning::Over = self.spin {
             return false;
-        };
-        let now = Instant::now();
-        self.queues.check_state(now);
-        self.queues.run_timers(now);
-        if end.is_some_and(|end| now >= end) {
-            self.queues.waiter.spinner.miss();
-        } else if self
-            .limit
-            .deadline(now)
-            .is_none_or(|deadline| now < deadline)
-            && Canceller::check(self.canceller()).is_ok()
-        {
+        }
+        let polls = self.polls;
+        self.polls = polls.wrapping_add(1);
+        if !polls.is_multiple_of(POLLS_PER_LOOK) {
             return true;
         }
-        self.spin = Spinning::Over;
-        false
+        if self
+            .queues
+            .waiter
+            .connection
+            .domain
+            .device()
+            .capabilities()
+            .runs_in_kernel_threads
+        {
+            // The very work that we wait for may be queued behind us on this core.
+            thread::yield_now();
+        }
+        if polls > 0 && !self.may_spin_on() {
+            self.spin = Spinning::Over;
+        }
+        !matches!(self.spin, Spinning::Over)
     }
 
     fn arm(&mut self, queue: Queue) -> Result<()> {
@@ -197,24 +249,15 @@ impl Wait for Turn<'_, '_> {
 
     fn sleep(&mut self) -> Result<Set<Queue>> {
         Canceller::check(self.canceller())?;
-        let now = Instant::now();
-        let deadline = self.limit.deadline(now);
-        // Even a zero timeout looks at the descriptors once, to notice that the peer has left.
-        if self.slept && deadline.is_some_and(|deadline| now >= deadline) {
-            return Err(Error::TimedOut {
-                step: self.goal.step(),
-            });
-        }
+        let timeout = self.sleep_time()?;
         let (sources, ended) = self.sources();
-        if self.queues.run_timers(now) || (!ended && self.queues.waiter.connection.has_ended()) {
+        if !ended && self.queues.waiter.connection.has_ended() {
             return Ok([None; 2]);
         }
         self.slept = true;
         for queue in self.awaited().into_iter().flatten() {
             self.cq(queue).stats.sleeps += 1;
         }
-        let wake = earliest(deadline, self.queues.next_timer());
-        let timeout = wake.map(|wake| wake.saturating_duration_since(now));
         let cancellable = self.canceller().is_some();
         let Waiter {
             connection,
@@ -225,7 +268,8 @@ impl Wait for Turn<'_, '_> {
         let (watches, canceller) = (connection.link().watches(sources), canceller.as_ref());
         let news =
             spinner.measure(|| sleep(&watches, canceller.filter(|_| cancellable), timeout))?;
-        Ok(self.hear(news))
+        self.woken = self.hear(news);
+        Ok(self.woken)
     }
 
     fn glance(&mut self) -> Result<Set<Queue>> {
@@ -241,9 +285,7 @@ impl Wait for Turn<'_, '_> {
     }
 
     fn read_event(&mut self, queue: Queue) -> Result<bool> {
-        let read = self.cq(queue).read_event()?;
-        self.woken[queue as usize] = read.then_some(queue);
-        Ok(read)
+        self.cq(queue).read_event()
     }
 
     fn ack_event(&mut self, queue: Queue) {

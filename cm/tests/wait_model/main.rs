@@ -31,32 +31,28 @@ fn promises_hold_when_queued_entries_fire_too() {
 /// Each classic mistake: a piece of the machine's source, what replaces it, and what goes wrong.
 const MISTAKES: [(&str, &str, &str); 5] = [
     // No poll between the arm and the sleep.
-    ("poll_again = true;", "", "a wake-up is lost"),
-    // `armed` is cleared on return.
+    ("poll_again |= ", "", "a wake-up is lost"),
+    // The arm is forgotten on return.
     (
         "return Ok(true);",
         "disarm(wait); return Ok(true);",
         "events pile up",
     ),
-    // `armed` is cleared on a timeout.
+    // The arm is forgotten on a timeout.
     (
         "wait.sleep()?",
         "wait.sleep().inspect_err(|_| disarm(wait))?",
         "events pile up",
     ),
     // An empty wake-up is not followed by a new arm.
-    (
-        "*wait.armed(queue) = Armed(false);",
-        "",
-        "a wake-up is lost",
-    ),
+    ("*wait.state(queue) = Arm::Idle;", "", "a wake-up is lost"),
     // An event is not acknowledged.
     ("wait.ack_event(queue);", "", "acks differ from reads"),
 ];
 
 const DISARM: &str = "
     fn disarm<W: Wait>(wait: &mut W) {
-        for queue in wait.awaited().into_iter().flatten() { *wait.armed(queue) = Armed(false); }
+        for queue in wait.awaited().into_iter().flatten() { *wait.state(queue) = Arm::Idle; }
     }";
 
 /// Compiles the machine's source with each mistake in it, so that the product needs no switches.

@@ -6,7 +6,7 @@
 
 use std::collections::HashSet;
 
-use super::machine::{self, Armed, Set, Wait};
+use super::machine::{self, Arm, Set, Wait};
 
 /// When an armed queue fires.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,7 +27,7 @@ struct Cq {
     events_on_the_way: u8,
     events_queued: u8,
     unacked: u8,
-    bit: Armed,
+    state: Arm,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -208,8 +208,8 @@ impl Wait for Run<'_> {
         self.awaited
     }
 
-    fn armed(&mut self, queue: usize) -> &mut Armed {
-        &mut self.world.cqs[queue].bit
+    fn state(&mut self, queue: usize) -> &mut Arm {
+        &mut self.world.cqs[queue].state
     }
 
     /// One queue after the other, as the real waiter does.
@@ -289,13 +289,13 @@ pub fn check(rule: Rule, completions: [u8; 2]) -> Result<usize, String> {
     while let Some(start) = unexplored.pop() {
         let mut script = Vec::new();
         loop {
-            // What the machine does also depends on the bits that it starts with.
-            let bits = start.cqs.map(|cq| u8::from(cq.bit != Armed::default()));
+            // What the machine does also depends on the states that it starts with.
+            let states = start.cqs.map(|cq| cq.state as u8);
             let mut run = Run {
                 rule,
                 world: start,
                 awaited: [None; 2],
-                history: vec![("bits", bits[0] + 2 * bits[1])],
+                history: vec![("states", states[0] + 3 * states[1])],
                 script: &mut script,
                 position: 0,
                 seen: &mut seen,

@@ -21,6 +21,7 @@ pub(super) const CAPABILITIES: Capabilities = Capabilities {
     max_message_size: 1 << 31,
     read_sink_is_remote: false,
     detects_silence: true,
+    runs_in_kernel_threads: false,
     connect_blocks: false,
 };
 

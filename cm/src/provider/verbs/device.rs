@@ -16,6 +16,7 @@ use crate::provider::{self, Capabilities, Provider, Transport};
 static DEVICES: Mutex<Vec<Arc<Device>>> = Mutex::new(Vec::new());
 
 const SIW_VENDOR: u32 = 0x62_6d74;
+const RXE_VENDOR: u32 = 0xff_ffff;
 
 /// libsiw takes the mapping offset 0x90000 for "no mapping", so a queue that the kernel puts
 /// there cannot be made. A completion queue this deep, made first, covers that offset.
@@ -122,6 +123,7 @@ fn capabilities(
         max_message_size: port.max_msg_sz.min(1 << 31),
         read_sink_is_remote: iwarp && !is_siw,
         detects_silence: false,
+        runs_in_kernel_threads: device.vendor_id == RXE_VENDOR,
         connect_blocks: iwarp,
     }
 }
