@@ -10,6 +10,13 @@ impl Queues<'_> {
     /// After an unsuccessful poll: blocks until a completion can be taken.
     #[inline(never)]
     pub fn await_completion(&mut self, goal: Goal, timeout: Option<Duration>) -> Result<()> {
+        self.check_posted(goal)?;
+        self.block(goal, &mut timeout.map_or(Limit::Never, Limit::After))
+            .map(drop)
+    }
+
+    /// After an unsuccessful poll: fails if no completion could ever end a wait.
+    pub fn check_posted(&mut self, goal: Goal) -> Result<()> {
         let expected = match goal {
             Goal::Receive => self
                 .recv
@@ -20,11 +27,10 @@ impl Queues<'_> {
                 .as_ref()
                 .is_some_and(|send| send.expects_any() && !send.cq.is_finished()),
         };
-        if !expected {
-            return Err(self.nothing_posted(goal));
+        match expected {
+            true => Ok(()),
+            false => Err(self.nothing_posted(goal)),
         }
-        self.block(goal, &mut timeout.map_or(Limit::Never, Limit::After))
-            .map(drop)
     }
 
     /// After an unsuccessful poll: whether a completion can be taken after all.
@@ -111,7 +117,7 @@ impl Queues<'_> {
         }
     }
 
-    fn send_queue(&mut self) -> &mut SendQueue {
+    pub fn send_queue(&mut self) -> &mut SendQueue {
         self.send
             .as_mut()
             .expect("only an endpoint or a send half sends")

@@ -171,7 +171,7 @@ impl Endpoint {
     }
 
     #[inline]
-    fn send_queue(&mut self) -> &mut SendQueue {
+    pub(crate) fn send_queue(&mut self) -> &mut SendQueue {
         &mut self.parts_mut().send
     }
 
@@ -181,7 +181,7 @@ impl Endpoint {
     }
 
     #[inline]
-    fn with_queues<T>(&mut self, call: impl FnOnce(&mut Queues<'_>) -> T) -> T {
+    pub(crate) fn with_queues<T>(&mut self, call: impl FnOnce(&mut Queues<'_>) -> T) -> T {
         let Parts { waiter, send, recv } = self.parts_mut();
         call(&mut Queues {
             waiter,

@@ -95,7 +95,7 @@ impl SendHalf {
     }
 
     #[inline]
-    fn with_queues<T>(&mut self, call: impl FnOnce(&mut Queues<'_>) -> T) -> T {
+    pub(crate) fn with_queues<T>(&mut self, call: impl FnOnce(&mut Queues<'_>) -> T) -> T {
         call(&mut Queues {
             waiter: &mut self.waiter,
             send: Some(&mut self.queue.borrow()),
@@ -136,7 +136,7 @@ impl RecvHalf {
     }
 
     #[inline]
-    fn with_queues<T>(&mut self, call: impl FnOnce(&mut Queues<'_>) -> T) -> T {
+    pub(crate) fn with_queues<T>(&mut self, call: impl FnOnce(&mut Queues<'_>) -> T) -> T {
         call(&mut Queues {
             waiter: &mut self.waiter,
             send: None,

@@ -11,6 +11,7 @@ mod calls;
 mod endpoint;
 mod halves;
 mod state;
+mod steps;
 
 pub use endpoint::Endpoint;
 pub use halves::{RecvHalf, SendHalf};

@@ -247,6 +247,17 @@ macro_rules! send_methods {
             self.with_queues(|queues| queues.disconnect())
         }
 
+        /// As [`disconnect`](Self::disconnect), but never blocks. After `false`, sleep on
+        /// [`as_fd`](Self::as_fd) and call this again; it needs no `prepare_to_wait`. After `true`
+        /// or an error the connection has ended, and dropping it does not block.
+        ///
+        /// # Errors
+        ///
+        /// As `disconnect`. The linger time runs from the first call.
+        pub fn try_disconnect(&mut self) -> Result<bool> {
+            self.with_queues(|queues| queues.try_disconnect())
+        }
+
         /// Up to this many bytes, a message travels inside its request.
         pub fn inline_size(&self) -> usize {
             self.waiter().connection.limits.inline_size as usize

@@ -264,6 +264,13 @@ impl Connection {
         !first || !self.was_up() || self.link().linger(linger)
     }
 
+    /// Ends it, and says whether [`close`](Self::close) would have nothing to wait for.
+    pub fn try_close(&self) -> bool {
+        self.end(Error::Closed);
+        let lingers = self.check_process().is_ok() && !self.lingered.load(Ordering::Relaxed);
+        !lingers || !self.was_up() || self.link().linger(Duration::ZERO)
+    }
+
     /// Keeps `memory` until the device can no longer touch it.
     pub fn free_after_link(&self, memory: impl Any + Send) {
         if self.check_process().is_ok() {

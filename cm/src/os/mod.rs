@@ -1,9 +1,11 @@
 //! The few operating-system pieces that every layer shares.
 
+mod alarm;
 #[allow(unsafe_code)]
 mod fork;
 mod signal;
 
+pub(crate) use alarm::Alarm;
 pub(crate) use fork::{Process, ProcessBound};
 pub(crate) use signal::Signal;
 

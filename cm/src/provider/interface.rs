@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
@@ -165,6 +165,12 @@ pub(crate) trait Link: Send + Sync {
 
     /// Starts accepting. Sends may be posted from now on.
     fn accept(&self, private_data: &[u8], options: &Options) -> Result<()>;
+
+    /// Until when `post_send` would block, to let the peer speak first. Polling the peer's first
+    /// message ends that early.
+    fn sends_held_until(&self) -> Option<Instant> {
+        None
+    }
 
     fn reject(&self, private_data: &[u8]) -> Result<()>;
 

@@ -514,6 +514,18 @@ impl SendQueue {
             .is_some_and(|retired| retired != self.ledger.retired())
     }
 
+    /// Whether a completion has been found, and can be taken.
+    #[inline]
+    pub fn has_completion(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
+    /// Whether it has turned a call away, and not yet reported moving on.
+    #[inline]
+    pub fn is_stalled(&self) -> bool {
+        self.stalled_at.is_some()
+    }
+
     /// Is there a completion to collect?
     #[inline]
     pub fn poll(&mut self) -> Readiness {

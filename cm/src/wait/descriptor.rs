@@ -2,16 +2,12 @@
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::OnceLock;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
-use rustix::time::{
-    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
-    timerfd_settime,
-};
 
 use crate::error::{During, Result};
-use crate::os::get_or_try_init;
+use crate::os::{Alarm, get_or_try_init};
 use crate::provider::Watches;
 
 const STEP: &str = "set up the connection's descriptor";
@@ -23,7 +19,7 @@ pub(super) struct Descriptor {
     epoll: OnceLock<OwnedFd>,
     watched: Vec<(RawFd, EventFlags)>,
     /// Exists only while something is due, so that outside loops need no timeout of their own.
-    timer: Option<OwnedFd>,
+    timer: Option<Alarm>,
     due: Option<Instant>,
 }
 
@@ -77,25 +73,12 @@ impl Descriptor {
         let timer = match &self.timer {
             Some(timer) => timer,
             None => {
-                let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)
-                    .during(STEP)?;
+                let timer = Alarm::new().during(STEP)?;
                 epoll::add(epoll, &timer, NO_DATA, EventFlags::IN).during(STEP)?;
                 self.timer.insert(timer)
             }
         };
-        // A zero would turn the timer off.
-        let left = due
-            .saturating_duration_since(Instant::now())
-            .max(Duration::from_nanos(1));
-        let it_value = Timespec {
-            tv_sec: left.as_secs() as _,
-            tv_nsec: left.subsec_nanos() as _,
-        };
-        let once = Itimerspec {
-            it_interval: Timespec::default(),
-            it_value,
-        };
-        timerfd_settime(timer, TimerfdTimerFlags::empty(), &once).during(STEP)?;
+        timer.set(Some(due));
         Ok(())
     }
 }

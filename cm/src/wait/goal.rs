@@ -25,7 +25,7 @@ impl Goal {
         }
     }
 
-    pub fn step(self) -> &'static str {
+    pub const fn step(self) -> &'static str {
         match self {
             Self::Receive => "waiting for a receive completion",
             Self::SendCompletion => "waiting for a send completion",

@@ -32,12 +32,22 @@ impl Queues<'_> {
 
     /// As `prepare`, and makes the descriptor readable at `deadline`.
     pub fn prepare_until(&mut self, interest: Interest, deadline: Option<Instant>) -> Result<bool> {
+        Ok(self.prepare_for(Goal::Any(interest), deadline)?.is_none())
+    }
+
+    /// `None` if it is safe to sleep on the descriptor, which then also wakes at `deadline`.
+    /// Otherwise the queues that meet `goal`, if any.
+    pub fn prepare_for(
+        &mut self,
+        goal: Goal,
+        deadline: Option<Instant>,
+    ) -> Result<Option<Interest>> {
         self.waiter.connection.check_process()?;
         let mut limit = Limit::Never;
-        let mut turn = Turn::new(self, Goal::Any(interest), &mut limit);
+        let mut turn = Turn::new(self, goal, &mut limit);
         turn.spin = Spinning::Over;
         if !machine::prepare(&mut turn)? {
-            return Ok(false);
+            return Ok(Some(turn.ready));
         }
         let (sources, ended) = turn.sources();
         let due = earliest(self.next_timer(), deadline);
@@ -48,7 +58,7 @@ impl Queues<'_> {
         } = &mut *self.waiter;
         descriptor.follow(&connection.link().watches(sources), due)?;
         // An end that came after the poll has to be looked at before sleeping.
-        Ok(ended || !connection.has_ended())
+        Ok((!ended && connection.has_ended()).then_some(Interest::NONE))
     }
 }
 

@@ -20,6 +20,8 @@ pub(crate) struct Waiter {
     pub canceller: Option<Canceller>,
     /// For a receive half: the queue that its keepalive probes go through.
     pub probe_queue: Option<Arc<Mutex<SendQueue>>>,
+    /// When `try_disconnect` was first called.
+    pub closing_since: Option<Instant>,
     pub(super) spinner: Spinner,
     pub(super) descriptor: Descriptor,
     next_state_check: Instant,
@@ -59,6 +61,7 @@ impl Waiter {
             connection,
             canceller,
             probe_queue: None,
+            closing_since: None,
             spinner,
             descriptor: Descriptor::default(),
         }
@@ -66,6 +69,11 @@ impl Waiter {
 
     pub fn fd(&self) -> Result<BorrowedFd<'_>> {
         self.descriptor.fd()
+    }
+
+    /// Makes the descriptor readable at `due`, and for no other reason.
+    pub fn wake_only_at(&mut self, due: Instant) -> Result<()> {
+        self.descriptor.follow(&Default::default(), Some(due))
     }
 
     /// The canceller, made on first use.

@@ -30,6 +30,10 @@ impl FirstSend {
         self.held.load(Relaxed)
     }
 
+    pub(super) fn held_until(&self) -> Option<Instant> {
+        lock(&self.until).filter(|&until| Instant::now() < until)
+    }
+
     /// The initiator has spoken, or the connection is over.
     #[cold]
     pub(super) fn release(&self) {

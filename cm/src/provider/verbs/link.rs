@@ -178,6 +178,10 @@ impl provider::Link for Link {
         Ok(())
     }
 
+    fn sends_held_until(&self) -> Option<std::time::Instant> {
+        self.first_send.held_until()
+    }
+
     fn reject(&self, private_data: &[u8]) -> Result<()> {
         lock(&self.handshake).phase = Phase::Closed;
         match self.id.reject(private_data) {
