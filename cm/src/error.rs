@@ -148,6 +148,10 @@ pub enum Error {
     #[error("protocol error: {0}")]
     Protocol(Arc<str>),
 
+    /// The connection's handler panicked, and its [`Dispatcher`](crate::Dispatcher) dropped it.
+    #[error("the connection's handler panicked")]
+    Panicked,
+
     /// A call into the operating system or the RDMA libraries failed.
     #[error("cannot {step}: {cause}{}", os_remedy(.cause))]
     Os {
@@ -180,7 +184,7 @@ impl Error {
             Self::Unreachable { .. } => Kind::HostUnreachable,
             Self::NoDevice(_) => Kind::AddrNotAvailable,
             Self::NoLibrary(_) => Kind::NotFound,
-            Self::Device(_) | Self::Failed { .. } => Kind::ConnectionAborted,
+            Self::Device(_) | Self::Failed { .. } | Self::Panicked => Kind::ConnectionAborted,
             Self::Unsupported(_) => Kind::Unsupported,
             Self::NothingPosted | Self::InvalidInput(_) | Self::TooLarge { .. } => {
                 Kind::InvalidInput

@@ -34,6 +34,7 @@
 //!
 //! | Folder | Job | Public types |
 //! |---|---|---|
+//! | [`dispatcher`], `tokio` | Many connections on few threads | [`Dispatcher`], and async forms with the feature `tokio` |
 //! | `setup` | From an address to a connection | [`Config`], [`Listener`], [`ConnectRequest`], [`Connector`] |
 //! | `connection` | The calls that you make, and how a connection ends | [`Endpoint`], [`SendHalf`], [`RecvHalf`] |
 //! | `wait` | Poll, arm, poll again, sleep | [`Spin`], [`Interest`], [`Canceller`] |
@@ -51,6 +52,7 @@
 mod config;
 mod connection;
 mod device;
+pub mod dispatcher;
 mod error;
 mod memory;
 mod os;
@@ -58,11 +60,14 @@ mod provider;
 mod queue;
 pub mod raw;
 mod setup;
+#[cfg(feature = "tokio")]
+pub mod tokio;
 mod wait;
 
 pub use config::Config;
 pub use connection::{Endpoint, RecvHalf, SendHalf};
 pub use device::{Device, devices};
+pub use dispatcher::Dispatcher;
 pub use error::{Error, Result};
 pub use memory::{Access, Buffer, Domain, Region, RemoteSlice, SharedBuffer};
 pub use provider::{Capabilities, Provider, Status, Transport};

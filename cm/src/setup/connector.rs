@@ -46,6 +46,15 @@ impl Connector {
 
     pending_methods!();
 
+    /// Swaps the configured canceller.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn set_canceller(
+        &mut self,
+        canceller: Option<crate::Canceller>,
+    ) -> Option<crate::Canceller> {
+        std::mem::replace(&mut self.pending.config.canceller, canceller)
+    }
+
     /// Connects, blocking for up to the [connect timeout](Config::connect_timeout). If a name
     /// has several addresses, each is tried in turn.
     ///
