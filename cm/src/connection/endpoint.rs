@@ -131,6 +131,12 @@ impl Endpoint {
         }
     }
 
+    /// The device's number for its queue pair, or `None` on the soft provider.
+    #[doc(alias = "qp_num")]
+    pub fn queue_pair_number(&self) -> Option<u32> {
+        Some(self.connection().link().raw()?.queue_pair_number)
+    }
+
     /// The C objects behind it, or `None` on the soft provider. See [`raw`].
     pub fn raw(&self) -> Option<raw::Handles> {
         let link = self.waiter().connection.link().raw()?;

@@ -136,6 +136,7 @@ pub(crate) enum Event {
 pub(crate) struct RawLink {
     pub id: NonNull<c_void>,
     pub queue_pair: NonNull<c_void>,
+    pub queue_pair_number: u32,
     pub send_cq: NonNull<c_void>,
     pub recv_cq: NonNull<c_void>,
 }

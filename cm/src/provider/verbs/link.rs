@@ -290,6 +290,7 @@ impl provider::Link for Link {
         Some(RawLink {
             id: self.id.id.erased(),
             queue_pair: queues.qp.erased(),
+            queue_pair_number: queues.number(),
             send_cq: queues.cq(Queue::Send).cq.erased(),
             recv_cq: queues.cq(Queue::Recv).cq.erased(),
         })
