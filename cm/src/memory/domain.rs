@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use bytes::Bytes;
 
@@ -11,7 +11,9 @@ use super::pinned::{Pinned, Protection};
 use super::pool::{Pool, size_class};
 use crate::error::within;
 use crate::os::{Process, lock};
-use crate::{Access, Buffer, Device, PostError, Region, Result, SharedBuffer, provider, raw};
+use crate::{
+    Access, Buffer, Device, Error, PostError, Region, Result, SharedBuffer, provider, raw,
+};
 
 /// A protection domain, and the pool that its [`Buffer`]s come from.
 ///
@@ -26,6 +28,37 @@ struct Inner {
     pool: Mutex<Pool>,
     protection: Arc<Protection>,
     device: Device,
+}
+
+/// The domains that count against the memlock limit, which is the whole process's.
+static PINNING: Mutex<Vec<Weak<Inner>>> = Mutex::new(Vec::new());
+
+/// Runs `pin`. Past the memlock limit, runs it again once every pool has let go of its free
+/// memory, so that what one connection has finished with never starves another.
+#[inline]
+pub(super) fn reclaiming<T>(pin: impl Fn() -> Result<T>) -> Result<T> {
+    #[cold]
+    fn trim_all() {
+        let domains: Vec<_> = lock(&PINNING).iter().filter_map(Weak::upgrade).collect();
+        domains.into_iter().for_each(|inner| Domain(inner).trim());
+    }
+    match pin() {
+        Err(Error::MemoryLock { .. }) => {
+            trim_all();
+            pin()
+        }
+        result => result,
+    }
+}
+
+fn enlist(domain: &Arc<Inner>) {
+    let mut domains = lock(&PINNING);
+    if domains.len() == domains.capacity() {
+        domains.retain(|domain| domain.strong_count() > 0);
+        let live = domains.len();
+        domains.reserve(live);
+    }
+    domains.push(Arc::downgrade(domain));
 }
 
 impl Domain {
@@ -44,11 +77,15 @@ impl Domain {
             registered_bytes: AtomicUsize::new(0),
             process: Process::current(),
         });
-        Ok(Self(Arc::new(Inner {
+        let inner = Arc::new(Inner {
             pool: Mutex::default(),
             protection,
             device: device.clone(),
-        })))
+        });
+        if device.capabilities().pins_memory {
+            enlist(&inner);
+        }
+        Ok(Self(inner))
     }
 
     /// Takes an empty buffer with room for exactly `capacity` bytes, aligned to 64.
@@ -67,7 +104,7 @@ impl Domain {
             Self::MAX_BUFFER_SIZE as u64,
         )?;
         self.0.protection.process.check()?;
-        let block = lock(&self.0.pool).take(&self.0.protection, capacity)?;
+        let block = reclaiming(|| lock(&self.0.pool).take(&self.0.protection, capacity))?;
         Ok(Buffer::new(block, self.clone()))
     }
 
@@ -84,7 +121,7 @@ impl Domain {
         memory: impl AsRef<[u8]> + Send + 'static,
     ) -> Result<SharedBuffer, PostError<Bytes>> {
         let bytes = Bytes::from_owner(memory);
-        match Pinned::adopt(&self.0.protection, bytes.clone()) {
+        match reclaiming(|| Pinned::adopt(&self.0.protection, bytes.clone())) {
             // Frozen at once, so nothing can write to it.
             Ok(pinned) => Ok(Buffer::new(Box::new(Block::whole(pinned)), self.clone()).freeze()),
             Err(error) => Err(PostError::new(error, bytes)),
@@ -100,11 +137,11 @@ impl Domain {
     /// without atomics.
     #[doc(alias("rdma_reg_read", "rdma_reg_write"))]
     pub fn region(&self, length: usize, access: Access) -> Result<Region> {
-        Region::new(self, length, access)
+        reclaiming(|| Region::new(self, length, access))
     }
 
     /// Unpins the pooled memory that no buffer is using. Without this the pool keeps small
-    /// buffers' memory, and up to 64 MiB of large ones.
+    /// buffers' memory, and up to 64 MiB of large ones, until the process reaches `ulimit -l`.
     pub fn trim(&self) {
         if self.0.protection.process.is_current() {
             lock(&self.0.pool).trim();

@@ -2,6 +2,7 @@
 
 use std::mem;
 
+use super::domain::reclaiming;
 use super::pinned::{LOCAL, Window};
 use crate::provider::Permissions;
 use crate::{Buffer, PostError, Result};
@@ -20,8 +21,10 @@ impl OpenBuffer {
             remote_write: true,
             ..LOCAL
         };
+        let protection = buffer.domain().protection();
         // SAFETY: the buffer is writable, and is released only once the window has closed.
-        match unsafe { Window::open(buffer.domain().protection(), buffer.memory(), permissions) } {
+        let open = || unsafe { Window::open(protection, buffer.memory(), permissions) };
+        match reclaiming(open) {
             Ok(window) => Ok(Self {
                 buffer: Some(buffer),
                 window,

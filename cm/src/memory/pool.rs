@@ -96,8 +96,7 @@ impl Pool {
             false => least,
         };
         let pinned = match Pinned::map(protection, wanted, LOCAL) {
-            Err(Error::MemoryLock { .. }) => {
-                self.trim();
+            Err(Error::MemoryLock { .. }) if least < wanted => {
                 Pinned::map(protection, least, LOCAL)
             }
             result => result,
