@@ -15,6 +15,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// What went wrong, and what to do about it.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
+#[doc(alias = "rdma_event_str")]
 pub enum Error {
     /// The deadline passed. After a wait, the connection still works.
     #[error("timed out while {step}")]

@@ -115,7 +115,7 @@ impl Domain {
     ///
     /// [`Error::MemoryLock`](crate::Error::MemoryLock) past `ulimit -l`. The error holds the
     /// memory.
-    #[doc(alias("ibv_reg_mr", "rdma_dereg_mr"))]
+    #[doc(alias = "ibv_reg_mr")]
     pub fn register(
         &self,
         memory: impl AsRef<[u8]> + Send + 'static,

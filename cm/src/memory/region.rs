@@ -129,6 +129,7 @@ impl Region {
     /// # Errors
     ///
     /// [`Error::Os`] if the device fails, as it does once it has been removed.
+    #[doc(alias("rdma_dereg_mr", "ibv_dereg_mr"))]
     pub fn revoke(self) -> Result<Buffer> {
         let block = Block::whole(self.pinned.into_local()?);
         Ok(Buffer::new(Box::new(block), self.domain))

@@ -18,7 +18,7 @@ use crate::{Buffer, Domain, Error, PostError, Result, WorkId};
 /// here. Receives that a dropped connection had used but not delivered are posted again.
 /// Posting and completing take a short lock. Clones refer to the same queue.
 #[derive(Clone)]
-#[doc(alias = "ibv_srq")]
+#[doc(alias("ibv_srq", "rdma_destroy_srq"))]
 pub struct SharedReceiveQueue(Arc<ProcessBound<Inner>>);
 
 struct Inner {
@@ -43,7 +43,7 @@ impl SharedReceiveQueue {
     ///
     /// [`Error::Unsupported`] if the device has no shared receive queues, and
     /// [`Error::TooLarge`] if `depth` is more than it allows.
-    #[doc(alias("rdma_create_srq", "rdma_create_srq_ex", "rdma_destroy_srq"))]
+    #[doc(alias("rdma_create_srq", "rdma_create_srq_ex"))]
     pub fn new(domain: &Domain, depth: u32) -> Result<Self> {
         let limit = domain.device().capabilities().max_queue_depth;
         within(

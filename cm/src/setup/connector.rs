@@ -31,7 +31,6 @@ impl Connector {
     /// [`Error::Unreachable`] if there is no route.
     #[doc(alias(
         "rdma_getaddrinfo",
-        "rdma_freeaddrinfo",
         "rdma_create_ep",
         "rdma_create_id",
         "rdma_resolve_addr",

@@ -32,7 +32,13 @@ impl Listener {
     /// [`Error::InvalidInput`] for a malformed address, [`Error::NoDevice`] or
     /// [`Error::NoLibrary`] if no device can be used for it, and [`Error::Os`] if the port is
     /// taken.
-    #[doc(alias("rdma_bind_addr", "rdma_listen", "rdma_create_ep"))]
+    #[doc(alias(
+        "rdma_getaddrinfo",
+        "rdma_create_ep",
+        "rdma_create_id",
+        "rdma_bind_addr",
+        "rdma_listen"
+    ))]
     pub fn bind(address: impl ToSocketAddrs + Debug, config: &Config) -> Result<Self> {
         let provider = config.chosen_provider()?;
         let listen = |address| provider.backend().listen(address, &config.options);
@@ -60,7 +66,7 @@ impl Listener {
     ///
     /// [`Error::Cancelled`] while the [configured canceller](Config::canceller) is set. Any other
     /// error means that the listener itself is broken: a client that fails is logged and skipped.
-    #[doc(alias("rdma_get_request", "rdma_get_cm_event", "rdma_ack_cm_event"))]
+    #[doc(alias("rdma_get_request", "rdma_get_cm_event"))]
     pub fn get_request(&self) -> Result<ConnectRequest> {
         self.get_request_until(None)
     }

@@ -74,7 +74,7 @@ impl ConnectRequest {
     /// # Errors
     ///
     /// [`Error::TooLarge`](crate::Error::TooLarge) past that limit; the client is then rejected without the data.
-    #[doc(alias("rdma_reject", "rdma_reject_ece"))]
+    #[doc(alias = "rdma_reject")]
     pub fn reject(self, private_data: &[u8]) -> Result<()> {
         self.pending.check_process()?;
         let link = self.pending.link();
