@@ -117,7 +117,8 @@ impl Config {
     }
 
     /// How many RDMA Reads and atomics the peer may run at once.
-    /// The default is 16, and the device may lower it.
+    /// The default is 16, and the device may lower it. When accepting, kernel siw raises it to
+    /// what the client asks for.
     pub fn responder_resources(mut self, reads: u8) -> Self {
         self.options.responder_resources = reads;
         self

@@ -27,6 +27,17 @@ use crate::{Domain, Result, SharedBuffer, raw};
 /// # Ok(()) }
 /// ```
 ///
+/// Nor can a slice of it be kept across the post:
+///
+/// ```compile_fail,E0505
+/// # fn example(endpoint: &mut rdma_cm::Endpoint) -> rdma_cm::Result<()> {
+/// let buffer = endpoint.alloc(64)?;
+/// let bytes = &buffer[..];
+/// endpoint.post_recv(buffer)?;
+/// println!("{bytes:?}");
+/// # Ok(()) }
+/// ```
+///
 /// As its contract demands, [`BufMut`] panics when the capacity is exceeded.
 /// [`extend_from_slice`](Self::extend_from_slice) and [`io::Write`] return an error instead.
 pub struct Buffer {

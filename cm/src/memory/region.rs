@@ -48,6 +48,12 @@ impl BitOr for Access {
 /// # }
 /// ```
 ///
+/// ```compile_fail,E0608
+/// # fn example(region: rdma_cm::Region) {
+/// let bytes = &region[..];
+/// # }
+/// ```
+///
 /// A copy that overlaps the peer's access sees some mix of old and new bytes. Agree on turns
 /// with messages: a Send is delivered after the Writes that were posted before it.
 #[doc(alias = "ibv_mr")]

@@ -11,6 +11,14 @@ use crate::{Buffer, Domain, Error, Result, raw};
 ///
 /// It comes from [`Buffer::freeze`] or [`Domain::register`]. Post a clone to keep reading it, or
 /// to send it on several connections of its domain at once.
+///
+/// A clone may be posted, so none can be written to:
+///
+/// ```compile_fail,E0596
+/// # fn example(mut shared: rdma_cm::SharedBuffer) {
+/// shared.fill(0);
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct SharedBuffer {
     whole: Arc<Buffer>,
