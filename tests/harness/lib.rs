@@ -11,6 +11,7 @@ mod network;
 mod runner;
 mod target;
 mod usage;
+mod waiting;
 
 pub use anyhow::Result;
 pub use child::{Child, example, peer};
@@ -18,6 +19,7 @@ pub use network::{Network, Side};
 pub use runner::{Module, Skip, alone, run, skip};
 pub use target::{address, bind, connect_pair, device, ip, ip6, pair, pair_through};
 pub use usage::Usage;
+pub use waiting::{Sleeper, bounded, eventually};
 
 /// Lists a module's tests, each a `fn() -> Result<()>`, as `TESTS`.
 ///

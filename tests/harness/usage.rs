@@ -29,13 +29,17 @@ impl Usage {
 
     /// One number from `/proc/self/status`, such as `VmRSS` or `VmHWM` in KiB.
     pub fn status(field: &str) -> Result<usize> {
-        let status = fs::read_to_string("/proc/self/status")?;
-        let line = status
-            .lines()
-            .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
-        Ok(line
-            .and_then(|line| line.split_whitespace().next())
-            .context("no such field")?
-            .parse()?)
+        status_field("/proc/self/status", field)
     }
+}
+
+pub(crate) fn status_field(path: &str, field: &str) -> Result<usize> {
+    let status = fs::read_to_string(path)?;
+    let line = status
+        .lines()
+        .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
+    Ok(line
+        .and_then(|line| line.split_whitespace().next())
+        .context("no such field")?
+        .parse()?)
 }

@@ -1,0 +1,122 @@
+//! The retry settings that a RoCE or InfiniBand queue pair really ends up with.
+
+use std::ffi::c_int;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Context;
+use harness::{Result, assert_error, bind, pair, skip};
+use libloading::Library;
+use rdma_cm::raw::ibv_qp;
+use rdma_cm::{Config, Connector, Endpoint, Error, Status, Transport};
+
+harness::tests![
+    private_data_leaves_the_retry_counts_at_their_defaults,
+    a_late_receive_costs_the_peer_a_short_pause,
+    configured_values_reach_both_queue_pairs,
+    running_out_of_receiver_retries_is_an_error_that_says_so,
+];
+
+/// `struct ibv_qp_attr`, from byte 128 on.
+#[repr(C)]
+#[derive(Default)]
+struct Attributes {
+    before: [u64; 16],
+    min_rnr_timer: u8,
+    port_num: u8,
+    timeout: u8,
+    retry_cnt: u8,
+    rnr_retry: u8,
+    after: [u8; 11],
+}
+
+fn require_retries() -> Result<()> {
+    match harness::device()?.transport() {
+        Transport::Iwarp => skip("iWARP leaves retries to TCP"),
+        _ => Ok(()),
+    }
+}
+
+fn query(endpoint: &Endpoint) -> Result<Attributes> {
+    type Query = unsafe extern "C" fn(*mut ibv_qp, *mut Attributes, c_int, *mut [u64; 8]) -> c_int;
+    const TIMEOUT_RETRY_CNT_RNR_RETRY_MIN_RNR_TIMER: c_int = 1 << 9 | 1 << 10 | 1 << 11 | 1 << 15;
+    let qp = endpoint.raw().context("no queue pair")?.qp;
+    let (mut attributes, mut initial) = Default::default();
+    // SAFETY: the queue pair is alive, and both results have the size of their C types.
+    let code = unsafe {
+        let library = Library::new("libibverbs.so.1")?;
+        let query = library.get::<Query>(b"ibv_query_qp")?;
+        query(
+            qp,
+            &mut attributes,
+            TIMEOUT_RETRY_CNT_RNR_RETRY_MIN_RNR_TIMER,
+            &mut initial,
+        )
+    };
+    assert_eq!(code, 0);
+    Ok(attributes)
+}
+
+fn private_data_leaves_the_retry_counts_at_their_defaults() -> Result<()> {
+    require_retries()?;
+    let listener = bind(&Config::default())?;
+    let connector = Connector::resolve(listener.local_addr(), &Config::default())?;
+    let client = thread::spawn(|| connector.connect_with(b"hello"));
+    let server = listener.get_request()?.accept_with(b"welcome")?;
+    for endpoint in [&client.join().unwrap()?, &server] {
+        let found = query(endpoint)?;
+        assert_eq!((found.retry_cnt, found.rnr_retry), (6, 7));
+    }
+    Ok(())
+}
+
+fn a_late_receive_costs_the_peer_a_short_pause() -> Result<()> {
+    require_retries()?;
+    let (client, server) = pair(&Config::default(), 0, 0)?;
+    // 12 stands for 0.64 ms. rdma_cm would leave 0, which stands for 655 ms.
+    assert_eq!(
+        (query(&client)?.min_rnr_timer, query(&server)?.min_rnr_timer),
+        (12, 12)
+    );
+    Ok(())
+}
+
+fn configured_values_reach_both_queue_pairs() -> Result<()> {
+    require_retries()?;
+    let config = Config::default()
+        .retry_count(3)
+        .rnr_retry_count(2)
+        .rnr_timer(Duration::from_micros(20))
+        .ack_timeout(Duration::from_millis(67));
+    let (client, server) = pair(&config, 0, 0)?;
+    for found in [query(&client)?, query(&server)?] {
+        assert_eq!(
+            (
+                found.retry_cnt,
+                found.rnr_retry,
+                found.min_rnr_timer,
+                found.timeout
+            ),
+            (3, 2, 2, 14)
+        );
+    }
+    Ok(())
+}
+
+fn running_out_of_receiver_retries_is_an_error_that_says_so() -> Result<()> {
+    require_retries()?;
+    let (mut client, mut server) = pair(&Config::default().rnr_retry_count(1), 0, 0)?;
+    client.send(b"no receive")?;
+    assert_error!(
+        client.flush(None),
+        Error::Failed {
+            status: Status::RNR_RETRIES_EXCEEDED,
+            ..
+        }
+    );
+    assert_error!(
+        server.wait(rdma_cm::Interest::NONE, None),
+        Error::Disconnected
+    );
+    Ok(())
+}
