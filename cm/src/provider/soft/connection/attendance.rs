@@ -3,6 +3,7 @@
 //! It watches promptly when there are unsent bytes or memory open to the peer, or when it has
 //! found itself doing the work. But while the user keeps moving the bytes, waking it as well
 //! would only cost time, so it stands back, and looks now and then whether that has stopped.
+//! A socket that is very busy even leaves the lazy set, whose lock each packet has to take.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -19,6 +20,11 @@ const TURNS: u32 = 4;
 const FIRST_REVIEW: Duration = Duration::from_millis(1);
 const LATEST_REVIEW: Duration = Duration::from_millis(8);
 
+/// The user's turns after which a socket leaves the lazy set, and that keep it out for a spell.
+const TURNS_TO_LEAVE: u32 = 1024;
+const TURNS_PER_SPELL: u32 = 64;
+const SPELL: Duration = Duration::from_millis(20);
+
 #[derive(Default)]
 pub(super) struct Attendance {
     /// Bytes that were waiting for someone have moved since the last `settle`.
@@ -29,6 +35,8 @@ pub(super) struct Attendance {
     deserted: bool,
     /// While the service thread stands back: how long until it next looks.
     review: Option<Duration>,
+    /// The user's turns in this spell, or else since the last.
+    busy_turns: u32,
 }
 
 impl Connection {
@@ -39,20 +47,24 @@ impl Connection {
             self.note_turn(actor != Actor::Service || raised);
         }
         let interest = self.interest();
+        let stands_back = self.attendance.review.is_some();
+        let is_busy = self.is_scheduled(Deadline::Spell);
         let (prompt, lazy) = match self.phase {
-            Phase::Open if self.attendance.review.is_some() => (PollFlags::empty(), interest),
-            Phase::Open if self.needs_prompt_service() => (interest, interest),
-            Phase::Open => (PollFlags::empty(), interest),
-            Phase::Closing => (interest, PollFlags::empty()),
+            Phase::Open => (!stands_back && self.needs_prompt_service(), !is_busy),
+            Phase::Closing => (true, false),
             _ => return Ok(()),
         };
-        let stands_back = self.attendance.review.is_some();
+        let only_if = |wanted, events| if wanted { events } else { PollFlags::empty() };
         let Some(enrolment) = &mut self.enrolment else {
             return Ok(());
         };
         for (urgency, events, is_exact) in [
-            (Urgency::Prompt, prompt, stands_back),
-            (Urgency::Lazy, lazy - PollFlags::OUT, false),
+            (Urgency::Prompt, only_if(prompt, interest), stands_back),
+            (
+                Urgency::Lazy,
+                only_if(lazy, interest - PollFlags::OUT),
+                is_busy,
+            ),
         ] {
             // Watching for too much costs one needless visit, which then puts it right. That is
             // cheaper than a system call at each change.
@@ -87,6 +99,16 @@ impl Connection {
         };
         if attendance.turns >= TURNS && !enrolment.watched(Urgency::Prompt).is_empty() {
             self.stand_back(FIRST_REVIEW);
+        }
+        self.attendance.busy_turns = self.attendance.busy_turns.saturating_add(by_user.into());
+        if self.attendance.busy_turns >= TURNS_TO_LEAVE && !self.is_scheduled(Deadline::Spell) {
+            self.review_spell();
+        }
+    }
+
+    pub(super) fn review_spell(&mut self) {
+        if std::mem::take(&mut self.attendance.busy_turns) >= TURNS_PER_SPELL {
+            self.schedule(Deadline::Spell, SPELL);
         }
     }
 

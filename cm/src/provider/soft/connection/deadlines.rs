@@ -15,6 +15,8 @@ pub(super) enum Deadline {
     Nudge,
     /// See whether the user is still polling.
     Attendance,
+    /// See whether the socket is still too busy for the lazy set.
+    Spell,
     /// See whether the peer's host is still there.
     Liveness,
     /// Wake those who wait in vain for a peer that has left.
@@ -23,11 +25,12 @@ pub(super) enum Deadline {
     Linger,
 }
 
-const ALL: [Deadline; 7] = [
+const ALL: [Deadline; 8] = [
     Deadline::Burst,
     Deadline::Hold,
     Deadline::Nudge,
     Deadline::Attendance,
+    Deadline::Spell,
     Deadline::Liveness,
     Deadline::Departure,
     Deadline::Linger,
@@ -80,6 +83,7 @@ impl Connection {
             Deadline::Linger => return self.release(),
             _ if !self.is_open() => return,
             Deadline::Attendance => return self.review_attendance(),
+            Deadline::Spell => return self.review_spell(),
             Deadline::Departure => return self.sleepers.prod_all(),
             Deadline::Liveness => self.check_liveness(),
             Deadline::Hold => self.session.release(),
