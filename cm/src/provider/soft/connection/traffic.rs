@@ -16,7 +16,8 @@ pub(super) const BUDGET: usize = 2 << 20;
 /// Lends this thread's buffer for reads, so that no connection needs one of its own.
 #[inline]
 pub(super) fn with_staging<T>(borrower: impl FnOnce(&mut [u8]) -> T) -> T {
-    const STAGING: usize = 64 * 1024;
+    // A message of 64 KiB and its framing take one read.
+    const STAGING: usize = 68 * 1024;
     thread_local!(static BUFFER: Cell<Option<Box<[u8]>>> = const { Cell::new(None) });
     // The slot is gone if a link is dropped as its thread ends.
     let kept = BUFFER.try_with(Cell::take).ok().flatten();

@@ -14,7 +14,7 @@ use crate::provider::soft::memory::{Reading, Region};
 const MAX_SLICES: usize = 128;
 
 /// An idle connection keeps no more room than this for its own bytes.
-const RESTING_CAPACITY: usize = 4608;
+const RESTING_CAPACITY: usize = 9 * 1024;
 
 /// Where bytes are to be found when their turn comes.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -118,12 +118,10 @@ impl Session {
         let direct = inbound.stage == Stage::Payload
             && inbound.remaining >= DIRECT_LIMIT
             && inbound.target.is_memory();
-        let lookahead = match (expects_long, direct) {
-            (true, true) => SHORT_LOOKAHEAD,
-            (true, false) => DIRECT_LIMIT + SHORT_LOOKAHEAD,
-            (false, _) => staging.len(),
+        let lookahead = match direct && expects_long {
+            true => SHORT_LOOKAHEAD,
+            false => staging.len(),
         };
-        let lookahead = lookahead.min(staging.len());
         let staging = &mut staging[..lookahead];
         let (count, placed) = match direct {
             true => self.read_directly(from, staging)?,

@@ -12,7 +12,7 @@ use crate::provider::soft::memory::Region;
 use crate::provider::soft::wire::fpdu::{self, Checksum, Header, Message, Place};
 
 /// Up to this length, copying a payload costs less than giving the kernel a slice for it.
-pub(super) const COPY_LIMIT: usize = 2048;
+pub(super) const COPY_LIMIT: usize = 4096;
 
 /// The most bytes in one write, for a peer that needs no alignment.
 const BATCH_LIMIT: usize = 1088 * 1024;

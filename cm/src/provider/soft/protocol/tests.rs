@@ -100,7 +100,7 @@ fn operation() -> impl Strategy<Value = (usize, Verb, usize)> {
         any::<bool>().prop_map(|inline| Verb::Write { inline }),
         Just(Verb::Read),
     ];
-    let length = prop_oneof![3 => 0..9usize, 3 => 1000..5000usize, 1 => 64_740..64_750usize, 1 => 0..140_000usize];
+    let length = prop_oneof![3 => 0..9usize, 3 => 1000..9000usize, 1 => 64_740..64_750usize, 1 => 0..140_000usize];
     (0..2usize, verb, length)
 }
 
