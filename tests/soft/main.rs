@@ -4,6 +4,7 @@ mod background;
 mod departure;
 mod handshake;
 mod silence;
+mod sleepers;
 mod tcp_peer;
 
 fn main() -> std::process::ExitCode {
@@ -12,5 +13,6 @@ fn main() -> std::process::ExitCode {
         departure::TESTS,
         handshake::TESTS,
         silence::TESTS,
+        sleepers::TESTS,
     ])
 }
