@@ -70,6 +70,9 @@ pub use device::{Device, devices};
 pub use dispatcher::Dispatcher;
 pub use error::{Error, Result};
 pub use memory::{Access, Buffer, Domain, Region, RemoteSlice, SharedBuffer};
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub use provider::soft::fuzz;
 pub use provider::{Capabilities, Provider, Status, Transport};
 pub use queue::{
     Payload, PostError, QueueStats, RecvCompletion, Route, SendCompletion, SendOptions,

@@ -75,6 +75,7 @@ pub fn stream(input: &[u8]) {
         inbound_reads: usize::from(settings >> 4 & 3),
         outbound_reads: 2,
     };
+    let knows_secret = input.contains(&SECRET);
     let mut end = End::new(terms, 1448);
     let windows = [
         end.open(vec![0; REGION], true, true),
@@ -121,6 +122,9 @@ pub fn stream(input: &[u8]) {
     end.completions(Queue::Send);
     end.completions(Queue::Recv);
     assert_eq!(end.outstanding(), 0);
-    assert!(read_only.revoke().iter().all(|&byte| byte == UNTOUCHED));
-    assert!(revoked.iter().all(|&byte| byte == SECRET));
+    assert!(read_only.revoke() == [UNTOUCHED; REGION] && revoked == [SECRET; REGION]);
+    let said = outbound.bytes.make_contiguous();
+    if !knows_secret && said.contains(&SECRET) {
+        assert!(said.windows(8).all(|bytes| bytes != [SECRET; 8]));
+    }
 }
