@@ -17,6 +17,9 @@ use crate::{Buffer, Domain, Error, PostError, Result, WorkId};
 /// still completes on the connection that it came from, and that connection's `post_recv` posts
 /// here. Receives that a dropped connection had used but not delivered are posted again.
 /// Posting and completing take a short lock. Clones refer to the same queue.
+///
+/// Kernel rxe never gives back a receive that it had half filled when its connection ended. That
+/// can happen only to a message of several packets, and leaves the queue one receive short.
 #[derive(Clone)]
 #[doc(alias("ibv_srq", "rdma_destroy_srq"))]
 pub struct SharedReceiveQueue(Arc<ProcessBound<Inner>>);
