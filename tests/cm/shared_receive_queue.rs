@@ -12,6 +12,7 @@ harness::tests![
     a_full_queue_and_a_foreign_buffer_are_refused,
     a_waiter_gets_the_last_message_and_then_the_end,
     a_dropped_connection_gives_back_what_it_had_not_delivered,
+    a_connection_that_is_dropped_during_a_burst_gives_every_receive_back,
     a_message_that_is_too_long_ends_only_its_own_connection,
     connections_keep_the_queue_alive_and_then_free_it,
 ];
@@ -109,6 +110,21 @@ fn a_dropped_connection_gives_back_what_it_had_not_delivered() -> Result<()> {
     let first = ignored.get_recv_completion()?;
     drop(ignored);
     shared.queue.post_recv(first.into_buffer())?;
+    shared.assert_whole(&mut client, &mut server)
+}
+
+fn a_connection_that_is_dropped_during_a_burst_gives_every_receive_back() -> Result<()> {
+    let shared = Server::new(100)?;
+    let (mut client, mut server) = shared.connect()?;
+    for _ in 0..10 {
+        let (mut chatty, mut ignored) = shared.connect()?;
+        let burst = thread::spawn(move || (0..100).try_for_each(|_| chatty.send(b"more")));
+        let first = ignored.get_recv_completion()?;
+        drop(ignored);
+        shared.queue.post_recv(first.into_buffer())?;
+        // It may or may not have got them all out.
+        let _ = burst.join().expect("it panicked");
+    }
     shared.assert_whole(&mut client, &mut server)
 }
 

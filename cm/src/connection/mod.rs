@@ -15,4 +15,4 @@ mod steps;
 
 pub use endpoint::Endpoint;
 pub use halves::{RecvHalf, SendHalf};
-pub(crate) use state::Connection;
+pub(crate) use state::{Connection, FLUSH_BOUND};

@@ -12,7 +12,7 @@ use crate::provider::{self, Event, Link, Operation, Options, QueueLimits};
 use crate::{Config, Domain, Error, Result, Route, SharedReceiveQueue, Status, Transport};
 
 /// How long after the end a queue waits for its flush. siw may never flush.
-const FLUSH_BOUND: Duration = Duration::from_millis(250);
+pub(crate) const FLUSH_BOUND: Duration = Duration::from_millis(250);
 
 pub(crate) struct Connection {
     /// Declared first, so that the device is done before anything below is freed.

@@ -185,6 +185,10 @@ pub(crate) trait Link: Send + Sync {
         true
     }
 
+    /// After `disconnect`, with a shared queue: blocks for up to `limit`, until every receive
+    /// that this link took from it has completed. Most devices are done by then anyway.
+    fn await_last_receive(&self, _limit: Duration) {}
+
     /// The next change of state, already acknowledged. A failure to read one is an end.
     fn next_event(&self) -> Option<Event>;
 

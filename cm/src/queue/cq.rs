@@ -110,6 +110,14 @@ impl CompletionQueue {
         self.next != self.filled
     }
 
+    /// Takes every completion that is there, even if the queue has finished.
+    pub fn drain(&mut self, mut each: impl FnMut(&WorkCompletion)) {
+        while self.next != self.filled || self.poll_device() {
+            each(self.front());
+            self.advance();
+        }
+    }
+
     #[inline]
     pub fn is_finished(&self) -> bool {
         self.finished

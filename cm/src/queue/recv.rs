@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::completion::{Extra, Sender};
 use super::{CompletionQueue, Readiness, Sink};
-use crate::connection::Connection;
+use crate::connection::{Connection, FLUSH_BOUND};
 use crate::provider::{DATAGRAM_HEADER, PostFailure, Queue, Segment};
 use crate::{Buffer, Error, PostError, RecvCompletion, Result, Route, Status, WorkId};
 
@@ -257,12 +257,11 @@ impl RecvQueue {
         let Some(shared) = self.cq.connection.shared_queue.clone() else {
             return;
         };
-        while let Some(completion) = self.cq.peek(true) {
+        self.cq.drain(|completion| {
             if let Some((_, sink)) = shared.take(completion.id) {
                 let _ = shared.post(sink);
             }
-            self.cq.advance();
-        }
+        });
     }
 }
 
@@ -272,6 +271,7 @@ impl Drop for RecvQueue {
         if connection.shared_queue.is_some() && connection.check_process().is_ok() {
             // With no one to poll, the peer could use up every other connection's receives.
             connection.end(Error::Closed);
+            connection.link().await_last_receive(FLUSH_BOUND);
             self.return_shared_receives();
         }
         connection.free_after_link((mem::take(&mut self.posted), mem::take(&mut self.headers)));
