@@ -1,9 +1,11 @@
 //! An open device, shared with librdmacm.
 
 use std::ffi::CStr;
+use std::fs::File;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{io, ptr};
 
 use super::ffi::{Handle, Zeroed, error_number, found, minus_one, non_null};
@@ -30,6 +32,9 @@ pub(super) struct Context {
     list: Handle<*mut sys::ibv_context>,
     context: Handle<sys::ibv_context>,
     process: Process,
+    /// The inode of the device's folder in sysfs, which a later device of its name does not share.
+    identity: Option<u64>,
+    removed: AtomicBool,
 }
 
 /// What `ibv_get_async_event` reported.
@@ -55,6 +60,8 @@ impl Context {
                     non_null(libc::calloc(2, size_of::<usize>()).cast::<*mut sys::ibv_context>())?;
                 own.as_ptr().write(context.as_ptr());
                 Ok(Self {
+                    identity: identity(&*(*context.as_ptr()).device),
+                    removed: AtomicBool::new(false),
                     list: own,
                     context,
                     process: Process::current(),
@@ -82,6 +89,27 @@ impl Context {
     fn device(&self) -> &sys::ibv_device {
         // SAFETY: a context keeps its device, which never changes.
         unsafe { &*(*self.as_ptr()).device }
+    }
+
+    pub(super) fn is_present(&self) -> bool {
+        identity(self.device()) == self.identity
+    }
+
+    /// Makes the drop close the device, so that the kernel can finish removing it.
+    pub(super) fn mark_removed(&self) {
+        self.removed.store(true, Relaxed);
+    }
+
+    /// Points the context's descriptors at nothing. librdmacm still closes them, some day.
+    fn disown(&self) -> io::Result<()> {
+        let nothing = File::open("/dev/null")?;
+        // SAFETY: the context is alive, so these numbers are its own, and they stay open.
+        unsafe {
+            for fd in [(*self.as_ptr()).cmd_fd, (*self.as_ptr()).async_fd] {
+                libc::dup3(nothing.as_raw_fd(), fd, libc::O_CLOEXEC);
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn name(&self) -> String {
@@ -138,9 +166,23 @@ impl AsFd for Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        if self.is_ours() {
-            // SAFETY: the list came from `calloc` and holds one reference, given back here.
-            unsafe { sys::rdma_free_devices(self.list.as_ptr()) };
+        if !self.is_ours() {
+            return;
         }
+        // librdmacm closes a device that is missing when it lists them, unless none is left.
+        if *self.removed.get_mut()
+            && Self::all().is_err()
+            && let Err(error) = self.disown()
+        {
+            log::warn!("cannot close {}: {error}", self.name());
+        }
+        // SAFETY: the list came from `calloc` and holds one reference, given back here.
+        unsafe { sys::rdma_free_devices(self.list.as_ptr()) };
     }
+}
+
+fn identity(device: &sys::ibv_device) -> Option<u64> {
+    // SAFETY: libibverbs ends the path with a NUL.
+    let path = unsafe { CStr::from_ptr(device.dev_path.as_ptr()) };
+    rustix::fs::stat(path).ok().map(|folder| folder.st_ino)
 }

@@ -1,19 +1,30 @@
 //! The host's devices, and what each can do.
 
 use std::net::IpAddr;
+use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 
+use super::alarm::Alarms;
 use super::completion_queue::CompletionQueue;
 use super::context::{Context, initialise};
 use super::domain::Domain;
+use super::ffi::set_nonblocking;
 use super::monitor::Monitor;
 use super::{addresses, diagnosis, sys};
-use crate::error::{Error, Result};
+use crate::error::{During, Error, Result};
 use crate::os::lock;
 use crate::provider::{self, Capabilities, Provider, Transport};
 
-/// The devices that were present at the last look.
-static DEVICES: Mutex<Vec<Arc<Device>>> = Mutex::new(Vec::new());
+static HOST: Mutex<Host> = Mutex::new(Host {
+    devices: Vec::new(),
+    monitor: None,
+});
+
+struct Host {
+    /// Those that were present at the last look, less any that have been retired since.
+    devices: Vec<Arc<Device>>,
+    monitor: Option<Monitor>,
+}
 
 const SIW_VENDOR: u32 = 0x62_6d74;
 const RXE_VENDOR: u32 = 0xff_ffff;
@@ -27,7 +38,7 @@ pub(super) struct Device {
     transport: Transport,
     capabilities: Capabilities,
     pub(super) is_siw: bool,
-    pub(super) monitor: Monitor,
+    pub(super) alarms: Arc<Alarms>,
     _plug: Option<CompletionQueue>,
     pub(super) context: Arc<Context>,
 }
@@ -36,41 +47,50 @@ impl Device {
     /// Every device that is present now. Having none is an error that says why.
     pub(super) fn all() -> Result<Vec<Arc<Self>>> {
         initialise()?;
-        let mut known = lock(&DEVICES);
+        let Host { devices, monitor } = &mut *lock(&HOST);
         let contexts = Context::all().map_err(diagnosis::cannot_open)?;
+        let monitor = match monitor {
+            Some(monitor) => monitor,
+            None => monitor.insert(Monitor::start()?),
+        };
+        // The monitor retires those that are missing.
+        monitor.devices_changed();
         let present = contexts.into_iter().map(|context| {
-            let same = |device: &&Arc<Self>| device.context.as_ptr() == context.as_ptr();
-            match known.iter().find(same) {
-                Some(device) => Ok(device.clone()),
-                None => Self::new(context).map(Arc::new),
+            if let Some(known) = find(devices, context.as_ptr()) {
+                return Ok(known);
             }
+            let device = Arc::new(Self::new(context)?);
+            devices.push(device.clone());
+            Ok(device)
         });
-        *known = present.collect::<Result<_>>()?;
-        Ok(known.clone())
+        present.collect()
+    }
+
+    /// The devices found so far, without a new look.
+    pub(super) fn known() -> Vec<Arc<Self>> {
+        lock(&HOST).devices.clone()
     }
 
     /// The device that librdmacm chose for an id.
     pub(super) fn with_context(context: *mut sys::ibv_context) -> Result<Arc<Self>> {
-        let find = |devices: &[Arc<Self>]| {
-            let same = |device: &&Arc<Self>| device.context.as_ptr() == context;
-            devices.iter().find(same).cloned()
-        };
-        if let Some(device) = find(&lock(&DEVICES)) {
-            return Ok(device);
+        match find(&Self::known(), context) {
+            Some(device) => Ok(device),
+            None => find(&Self::all()?, context).ok_or_else(removed),
         }
-        find(&Self::all()?).ok_or_else(removed)
     }
 
-    /// Lets go of a device that is being removed, so that it closes with its last user.
-    pub(super) fn retire(&self) {
-        self.monitor.stop();
-        lock(&DEVICES).retain(|device| !std::ptr::eq(&**device, self));
-        // librdmacm learns that a device has gone only by listing them.
-        drop(Context::all());
+    /// Ends everything on a device that is going away, which then closes with its last user.
+    pub(super) fn retire(&self, cause: &Error) {
+        self.context.mark_removed();
+        let mut host = lock(&HOST);
+        host.devices.retain(|device| !std::ptr::eq(&**device, self));
+        host.monitor.iter().for_each(Monitor::devices_changed);
+        self.alarms.device_failed(cause);
     }
 
     fn new(context: Context) -> Result<Self> {
         let context = Arc::new(context);
+        set_nonblocking(context.as_fd()).during("open the RDMA device")?;
         let attributes = context.attributes()?;
         let port = context.port(1)?;
         let transport = match port.link_layer {
@@ -85,7 +105,7 @@ impl Device {
             transport,
             capabilities: capabilities(&attributes, &port, transport, is_siw),
             is_siw,
-            monitor: Monitor::new(context.clone()),
+            alarms: Arc::default(),
             _plug: plug.transpose()?,
             context,
         })
@@ -94,6 +114,13 @@ impl Device {
     pub(super) fn is_iwarp(&self) -> bool {
         self.transport == Transport::Iwarp
     }
+}
+
+fn find(devices: &[Arc<Device>], context: *mut sys::ibv_context) -> Option<Arc<Device>> {
+    let found = devices
+        .iter()
+        .find(|device| device.context.as_ptr() == context);
+    found.cloned()
 }
 
 pub(super) fn removed() -> Error {

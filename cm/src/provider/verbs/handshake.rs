@@ -2,17 +2,17 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
 use super::channel::{CmEvent, ReadDepths};
 use super::device::{Device, removed};
 use super::id::{Id, Offer};
-use super::outcome;
 use super::queue_pair::QueuePair;
 use super::route::Route;
 use super::sys::rdma_cm_event_type::*;
+use super::{first_frame, outcome};
 use crate::error::{During, Error, Result};
 use crate::provider::{Device as _, Event, Options};
 
@@ -24,6 +24,7 @@ pub(super) enum Phase {
     Resolved,
     Connecting {
         rnr_timer: u8,
+        deadline: Instant,
     },
     Requested,
     Accepting,
@@ -110,6 +111,9 @@ impl Handshake {
             _ => Error::os("accept the connection", cause),
         })?;
         self.phase = Phase::Accepting;
+        if queues.domain.device.is_siw && offer.depths.initiator > 0 {
+            first_frame::as_responder(queues, self.local, self.peer);
+        }
         Ok(())
     }
 
@@ -150,11 +154,19 @@ impl Handshake {
                     .map_err(|cause| outcome::of_errno(cause, self.peer))?;
                 Ok(None)
             }
+            // The layer above keeps the deadline.
+            (RDMA_CM_EVENT_ADDR_ERROR, Phase::Resolving { .. }, _)
+                if event.status == -libc::ETIMEDOUT =>
+            {
+                id.resolve_address(None, self.peer)
+                    .map_err(|cause| outcome::of_errno(cause, self.peer))?;
+                Ok(None)
+            }
             (RDMA_CM_EVENT_ROUTE_RESOLVED, Phase::Resolving { .. }, _) => {
                 self.phase = Phase::Resolved;
                 Ok(Some(Event::Resolved))
             }
-            (RDMA_CM_EVENT_CONNECT_RESPONSE, Phase::Connecting { rnr_timer }, Some(queues)) => {
+            (RDMA_CM_EVENT_CONNECT_RESPONSE, Phase::Connecting { rnr_timer, .. }, Some(queues)) => {
                 let initiator = self.depths.initiator.min(event.depths.initiator);
                 self.depths.initiator = power_of_two_below(initiator);
                 (queues.make_ready(self.depths, rnr_timer))
@@ -162,9 +174,12 @@ impl Handshake {
                     .map_err(|cause| outcome::of_errno(cause, self.peer))?;
                 Ok(Some(self.established(event.private_data, None)))
             }
-            (RDMA_CM_EVENT_ESTABLISHED, Phase::Connecting { .. }, Some(queues)) => {
+            (RDMA_CM_EVENT_ESTABLISHED, Phase::Connecting { deadline, .. }, Some(queues)) => {
                 // The kernel reports an iWARP connection's outbound depth as `responder`.
                 self.depths.initiator = self.depths.initiator.min(event.depths.responder);
+                if queues.domain.device.is_siw && self.depths.initiator > 0 {
+                    first_frame::as_initiator(queues, &id.channel, self.peer, deadline)?;
+                }
                 let route = event
                     .destination
                     .map(|to| Route::new(queues.domain.clone(), to));
@@ -176,7 +191,9 @@ impl Handshake {
                 Ok(Some(self.established(Bytes::new(), None)))
             }
             (RDMA_CM_EVENT_DEVICE_REMOVAL, ..) => {
-                self.device.iter().for_each(|device| device.retire());
+                self.device
+                    .iter()
+                    .for_each(|device| device.retire(&removed()));
                 Err(removed())
             }
             (kind, ..) if !is_failure(kind) => Ok(None),

@@ -4,7 +4,7 @@
 //! events apart from the methods here that read those fields.
 
 use std::ffi::c_int;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{io, ptr};
@@ -17,6 +17,10 @@ use super::ffi::{Handle, Zeroed, minus_one, non_null};
 use super::sys::{self, rdma_port_space::*};
 use crate::error::{During, Result};
 use crate::provider::Options;
+
+/// If a neighbour answers before the kernel has queued the request, it looks again only when
+/// the request times out. So one resolution is made of many short ones.
+const RESOLVE_SLICE_MS: c_int = 25;
 
 pub(super) struct Id {
     pub(super) id: Handle<sys::rdma_cm_id>,
@@ -108,18 +112,18 @@ impl Id {
         minus_one(unsafe { sys::rdma_listen(self.as_ptr(), backlog) })
     }
 
+    /// After a timeout it may be called again, with no source.
     pub(super) fn resolve_address(
         &self,
-        from: Option<IpAddr>,
+        from: Option<SocketAddr>,
         to: SocketAddr,
-        timeout: Duration,
     ) -> io::Result<()> {
-        let from = from.map(|ip| SockAddr::from(SocketAddr::new(ip, 0)));
+        let from = from.map(SockAddr::from);
         let to = SockAddr::from(to);
         let from = from.as_ref().map_or(ptr::null_mut(), pointer);
         // SAFETY: the id is alive, and the addresses are only read.
         minus_one(unsafe {
-            sys::rdma_resolve_addr(self.as_ptr(), from, pointer(&to), milliseconds(timeout))
+            sys::rdma_resolve_addr(self.as_ptr(), from, pointer(&to), RESOLVE_SLICE_MS)
         })
     }
 

@@ -3,20 +3,20 @@
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use bytes::Bytes;
 use rustix::event::PollFlags;
 
-use super::alarm::Alarm;
-use super::channel::{Channel, ReadDepths};
+use super::alarm::{Alarm, Subscription};
+use super::channel::ReadDepths;
 use super::domain::Domain;
 use super::first_send::FirstSend;
 use super::handshake::{Handshake, Phase};
 use super::id::Id;
-use super::monitor::Subscription;
 use super::queue_pair::QueuePair;
 use super::route::Route;
-use super::{diagnosis, outcome};
+use super::{outcome, resolution};
 use crate::error::{During, Error, Result};
 use crate::os::lock;
 use crate::provider::{self, *};
@@ -34,20 +34,7 @@ pub(super) struct Link {
 
 impl Link {
     pub(super) fn resolve(peer: SocketAddr, options: &Options) -> Result<Self> {
-        let id = Id::new(Channel::new()?, options.datagram)?;
-        if peer.ip().is_loopback() || peer.ip().is_unspecified() {
-            diagnosis::check_loopback(peer.ip())?;
-        }
-        id.configure(options)?;
-        let (source, timeout) = (options.source.map(|ip| ip.to_canonical()), options.timeout);
-        id.resolve_address(source, peer, timeout).map_err(|cause| {
-            match (source, cause.raw_os_error()) {
-                (Some(ip), Some(libc::EADDRNOTAVAIL | libc::ENODEV)) => {
-                    diagnosis::not_on_a_device(ip)
-                }
-                _ => outcome::of_errno(cause, peer),
-            }
-        })?;
+        let (id, timeout) = (resolution::start(peer, options)?, options.timeout);
         let mut link = Self::new(id, Phase::Resolving { timeout }, options.datagram);
         link.alarm = Some(Arc::new(Alarm::new()?));
         Ok(link)
@@ -144,7 +131,7 @@ impl provider::Link for Link {
         let alarm = self.own_alarm()?;
         // SAFETY: the id has the domain's device, and is dropped after the queues.
         let queues = unsafe { QueuePair::new(&self.id, domain, options, datagram) }?;
-        self.subscription = Some(device.monitor.subscribe(&alarm, queues.objects())?);
+        self.subscription = Some(device.alarms.subscribe(&alarm, queues.objects())?);
         Ok(QueueLimits {
             inline_size: self.queues.insert(queues).inline_size,
             message_size,
@@ -158,7 +145,10 @@ impl provider::Link for Link {
         }
         let offer = handshake.offer(self.queues(), private_data, options);
         let (peer, rnr_timer) = (handshake.peer, options.rnr_timer);
-        handshake.phase = Phase::Connecting { rnr_timer };
+        handshake.phase = Phase::Connecting {
+            rnr_timer,
+            deadline: Instant::now() + options.timeout,
+        };
         // iWARP's connect blocks, and on iWARP no other call changes the id meanwhile.
         let _ordered = (!handshake.is_iwarp()).then_some(handshake);
         (self.id.connect(&offer)).map_err(|cause| outcome::of_errno(cause, peer))

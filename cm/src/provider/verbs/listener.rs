@@ -2,18 +2,20 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::{Arc, OnceLock};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 
 use bytes::Bytes;
+use rustix::event::epoll;
 
+use super::alarm::{Alarm, Subscription};
 use super::channel::{Channel, CmEvent};
 use super::device::{Device, removed};
 use super::id::Id;
 use super::link::Link;
 use super::sys::rdma_cm_event_type::RDMA_CM_EVENT_DEVICE_REMOVAL;
 use super::{addresses, diagnosis};
-use crate::error::{Error, Result};
+use crate::error::{During, Error, Result};
 use crate::provider::{self, Options};
 
 /// rdma_cm picks a free port without asking TCP, whose ports iWARP uses as well.
@@ -23,9 +25,35 @@ pub(super) struct Listener {
     id: Id,
     address: SocketAddr,
     datagram: bool,
-    /// None when it listens on every device.
-    device: Option<Arc<Device>>,
-    broken: OnceLock<Error>,
+    /// None when it listens on every device, and so outlives any one.
+    tie: Option<Tie>,
+}
+
+/// What ends a listener along with its device.
+struct Tie {
+    _subscription: Subscription,
+    device: Arc<Device>,
+    alarm: Arc<Alarm>,
+    /// An epoll set of the alarm and the listener's channel.
+    either: OwnedFd,
+}
+
+impl Tie {
+    fn new(device: Arc<Device>, channel: &Channel) -> Result<Self> {
+        const STEP: &str = "watch a listener's device";
+        let alarm = Arc::new(Alarm::new()?);
+        let either = epoll::create(epoll::CreateFlags::CLOEXEC).during(STEP)?;
+        for fd in [alarm.as_fd(), channel.as_fd()] {
+            let data = epoll::EventData::new_u64(0);
+            epoll::add(&either, fd, data, epoll::EventFlags::IN).during(STEP)?;
+        }
+        Ok(Self {
+            _subscription: device.alarms.subscribe(&alarm, [])?,
+            device,
+            alarm,
+            either,
+        })
+    }
 }
 
 impl Listener {
@@ -44,17 +72,19 @@ impl Listener {
         }
         Ok(Self {
             address: id.addresses().0,
+            tie: device
+                .map(|device| Tie::new(device, &id.channel))
+                .transpose()?,
             id,
             datagram: options.datagram,
-            device,
-            broken: OnceLock::new(),
         })
     }
 
     fn take(&self, event: CmEvent) -> Option<(Box<dyn provider::Link>, Bytes)> {
         if event.kind == RDMA_CM_EVENT_DEVICE_REMOVAL {
-            self.device.iter().for_each(|device| device.retire());
-            self.broken.get_or_init(removed);
+            self.tie
+                .iter()
+                .for_each(|tie| tie.device.retire(&removed()));
         }
         match Link::requested(event.request?, event.depths, self.datagram) {
             Ok(link) => Some((Box::new(link), event.private_data)),
@@ -72,13 +102,13 @@ impl provider::Listener for Listener {
     }
 
     fn fd(&self) -> BorrowedFd<'_> {
-        self.id.channel.as_fd()
+        (self.tie.as_ref()).map_or(self.id.channel.as_fd(), |tie| tie.either.as_fd())
     }
 
     fn next_request(&self) -> Result<Option<(Box<dyn provider::Link>, Bytes)>> {
         loop {
-            if let Some(error) = self.broken.get() {
-                return Err(error.clone());
+            if let Some(error) = self.tie.as_ref().and_then(|tie| tie.alarm.cause()) {
+                return Err(error);
             }
             // The kernel queues nothing for a request's id before it is accepted, and by then
             // the id has a channel of its own.

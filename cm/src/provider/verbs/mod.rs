@@ -18,6 +18,7 @@ mod diagnosis;
 mod domain;
 #[allow(unsafe_code)]
 mod ffi;
+mod first_frame;
 mod first_send;
 mod handshake;
 #[allow(unsafe_code)]
@@ -30,12 +31,14 @@ mod outcome;
 #[allow(unsafe_code)]
 mod queue_pair;
 mod request;
+mod resolution;
 #[allow(unsafe_code)]
 mod route;
 #[allow(unsafe_code)]
 mod shared_queue;
 #[allow(unsafe_code)]
 pub(crate) mod sys;
+mod tcp;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

@@ -1,170 +1,121 @@
-//! Carries a device's asynchronous errors to the links that they concern.
+//! The thread that hears of asynchronous errors and of devices going away.
 //!
-//! All links share the device's one descriptor for these. They cannot each watch it, because the
-//! kernel lets a file into only 500 nested epoll sets, so a thread does.
+//! All links share a device's one descriptor for errors. They cannot each watch it, because the
+//! kernel lets a file into only 500 nested epoll sets.
+//!
+//! Removing rxe or siw raises no RDMA event: the kernel first waits for every process to close
+//! the device. It does announce that the device node has gone, as it does for udev.
 
-use std::collections::BTreeMap;
-use std::io;
-use std::os::fd::AsFd;
-use std::sync::{Arc, Mutex};
-use std::thread;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::{io, thread};
 
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::retry_on_intr;
+use rustix::io::Errno;
+use rustix::net::netlink::{KOBJECT_UEVENT, SocketAddrNetlink};
+use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType, bind, recv, socket_with};
 
-use super::alarm::Alarm;
-use super::context::{AsyncEvent, Context};
-use super::device::removed;
-use super::ffi::set_nonblocking;
+use super::context::AsyncEvent;
+use super::device::{Device, removed};
+use super::ffi::without_signals;
 use super::sys::ibv_event_type;
 use crate::error::{During, Error, Result};
-use crate::os::{Signal, lock};
+use crate::os::Signal;
+use crate::provider::Device as _;
 
-/// Dropping it ends the thread.
-pub(super) struct Monitor(Arc<Shared>);
-
-struct Shared {
-    context: Arc<Context>,
-    /// Keyed by the addresses of the C object and of the alarm: links may share an object.
-    alarms: Mutex<BTreeMap<(usize, usize), Arc<Alarm>>>,
-    /// Present once the thread runs.
-    stop: Mutex<Option<Arc<Signal>>>,
-}
-
-/// While this lives, errors of its objects raise its alarm.
-pub(super) struct Subscription {
-    shared: Arc<Shared>,
-    keys: Vec<(usize, usize)>,
-}
+/// There is one in a process, from the first look at its devices on.
+pub(super) struct Monitor(Arc<Signal>);
 
 impl Monitor {
-    pub(super) fn new(context: Arc<Context>) -> Self {
-        Self(Arc::new(Shared {
-            context,
-            alarms: Mutex::default(),
-            stop: Mutex::default(),
-        }))
+    pub(super) fn start() -> Result<Self> {
+        let changed = Arc::new(Signal::new()?);
+        let announcements = announcements()
+            .inspect_err(|error| log::debug!("cannot hear of removed devices: {error}"))
+            .ok();
+        let theirs = changed.clone();
+        let thread = thread::Builder::new().name("rdma-cm-events".into());
+        without_signals(|| thread.spawn(move || run(&theirs, announcements.as_ref())))
+            .during("start the thread that hears of device errors")?;
+        Ok(Self(changed))
     }
 
-    /// Subscribes to the device itself and to the queues at the addresses in `objects`.
-    pub(super) fn subscribe(
-        &self,
-        alarm: &Arc<Alarm>,
-        objects: impl Iterator<Item = usize>,
-    ) -> Result<Subscription> {
-        self.start()?;
-        let keys: Vec<_> = (objects.chain([self.0.device_key()]))
-            .map(|object| (object, Arc::as_ptr(alarm).addr()))
+    /// Makes the thread look at [`Device::known`] again.
+    pub(super) fn devices_changed(&self) {
+        self.0.raise();
+    }
+}
+
+fn announcements() -> io::Result<OwnedFd> {
+    const FROM_KERNEL: u32 = 1;
+    let (kind, flags) = (
+        SocketType::DGRAM,
+        SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
+    );
+    let socket = socket_with(AddressFamily::NETLINK, kind, flags, Some(KOBJECT_UEVENT))?;
+    bind(&socket, &SocketAddrNetlink::new(0, FROM_KERNEL))?;
+    Ok(socket)
+}
+
+fn run(changed: &Signal, announcements: Option<&OwnedFd>) {
+    loop {
+        changed.clear();
+        // What was announced does not matter, since each device is checked below.
+        while let Some(socket) = announcements
+            && let Ok(_) | Err(Errno::NOBUFS) = recv(socket, &mut [0u8; 1], RecvFlags::empty())
+        {
+        }
+        let mut devices = Device::known();
+        devices.retain(|device| serve(device).map_err(|cause| device.retire(&cause)).is_ok());
+
+        let mut fds: Vec<_> = (devices.iter().map(|device| device.context.as_fd()))
+            .chain([changed.as_fd()])
+            .chain(announcements.map(AsFd::as_fd))
+            .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
             .collect();
-        lock(&self.0.alarms).extend(keys.iter().map(|&key| (key, alarm.clone())));
-        let shared = self.0.clone();
-        Ok(Subscription { shared, keys })
-    }
-
-    fn start(&self) -> Result<()> {
-        let mut stop = lock(&self.0.stop);
-        if stop.is_none() {
-            const STEP: &str = "start the thread that hears of device errors";
-            set_nonblocking(self.0.context.as_fd()).during(STEP)?;
-            let signal = Arc::new(Signal::new()?);
-            let (shared, theirs) = (self.0.clone(), signal.clone());
-            (thread::Builder::new().name("rdma-cm-events".into()))
-                .spawn(move || shared.run(&theirs))
-                .during(STEP)?;
-            *stop = Some(signal);
-        }
-        Ok(())
-    }
-
-    /// Ends every link on the device, and the thread.
-    pub(super) fn stop(&self) {
-        if let Some(signal) = &*lock(&self.0.stop) {
-            signal.raise();
+        match poll(&mut fds, None) {
+            Ok(_) | Err(Errno::INTR | Errno::NOMEM) => {}
+            Err(error) => return log::error!("cannot wait for device errors: {error}"),
         }
     }
 }
 
-impl Drop for Monitor {
-    fn drop(&mut self) {
-        if self.0.context.is_ours() {
-            self.stop();
+/// Delivers a device's events. An error is the end of the device.
+fn serve(device: &Device) -> Result<()> {
+    if !device.context.is_present() {
+        return Err(removed());
+    }
+    loop {
+        match device.context.next_event() {
+            Ok(Some(event)) => deliver(device, &event),
+            Ok(None) => return Ok(()),
+            Err(cause) if cause.raw_os_error() == Some(libc::EIO) => return Err(removed()),
+            Err(cause) => return Err(Error::os("read the device's events", cause)),
         }
     }
 }
 
-impl Shared {
-    fn device_key(&self) -> usize {
-        self.context.as_ptr().addr()
-    }
-
-    fn run(&self, stop: &Signal) {
-        let cause = match self.serve(stop) {
-            Err(error) if error.raw_os_error() != Some(libc::EIO) => {
-                Error::os("read the device's events", error)
-            }
-            _ => removed(),
-        };
-        self.raise(self.device_key(), &cause);
-    }
-
-    fn serve(&self, stop: &Signal) -> io::Result<()> {
-        loop {
-            let mut fds = [self.context.as_fd(), stop.as_fd()]
-                .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-            retry_on_intr(|| poll(&mut fds, None))?;
-            if !fds[1].revents().is_empty() {
-                return Ok(());
-            }
-            while let Some(event) = self.context.next_event()? {
-                self.deliver(&event);
-            }
-        }
-    }
-
-    #[allow(clippy::unnecessary_cast, reason = "rdma-sys has an enum here")]
-    fn deliver(&self, event: &AsyncEvent) {
-        let device_failed = event.kind == ibv_event_type::IBV_EVENT_DEVICE_FATAL as u32;
-        match meaning(event.kind) {
-            Some(text) if device_failed => {
-                self.raise(self.device_key(), &Error::Device(text.into()))
-            }
-            Some(text) => self.raise(event.object, &Error::Device(text.into())),
-            None => log::debug!("{}: ibv_event_type {}", self.context.name(), event.kind),
-        }
-    }
-
-    fn raise(&self, object: usize, cause: &Error) {
-        for (_, alarm) in lock(&self.alarms).range((object, 0)..=(object, usize::MAX)) {
-            alarm.raise(cause.clone());
-        }
-    }
-}
-
-impl Drop for Subscription {
-    fn drop(&mut self) {
-        let mut alarms = lock(&self.shared.alarms);
-        for key in &self.keys {
-            alarms.remove(key);
-        }
-    }
-}
-
-/// What an event says, if it ends a connection.
-fn meaning(kind: u32) -> Option<&'static str> {
+#[allow(clippy::unnecessary_cast, reason = "rdma-sys has an enum here")]
+fn deliver(device: &Device, event: &AsyncEvent) {
     macro_rules! meanings {
         ($($name:ident => $text:literal,)*) => {
-            [$((ibv_event_type::$name as _, concat!($text, " (", stringify!($name), ")")),)*]
+            [$((ibv_event_type::$name as u32, concat!($text, " (", stringify!($name), ")")),)*]
         };
     }
-    let meanings: [(u32, _); 7] = meanings! {
+    let meanings = meanings! {
         IBV_EVENT_QP_ACCESS_ERR => "the peer used a key, a range or a kind of access that is closed to it",
-        IBV_EVENT_QP_REQ_ERR => "the peer sent an invalid request, or more Reads than were agreed",
+        IBV_EVENT_QP_REQ_ERR => "the peer sent an invalid request, or a Read that cannot be served",
         IBV_EVENT_QP_FATAL => "the queue pair failed; a message may have found no receive, or one too small",
         IBV_EVENT_QP_LAST_WQE_REACHED => "the queue pair is in the error state",
         IBV_EVENT_CQ_ERR => "a completion queue overran",
         IBV_EVENT_SRQ_ERR => "the shared receive queue failed",
         IBV_EVENT_DEVICE_FATAL => "the device failed, or was removed",
     };
-    let (_, text) = meanings.into_iter().find(|&(value, _)| value == kind)?;
-    Some(text)
+    log::debug!("{}: ibv_event_type {}", device.name(), event.kind);
+    if let Some((kind, text)) = meanings.into_iter().find(|&(kind, _)| kind == event.kind) {
+        let cause = Error::Device(text.into());
+        match kind == ibv_event_type::IBV_EVENT_DEVICE_FATAL as u32 {
+            true => device.alarms.device_failed(&cause),
+            false => device.alarms.object_failed(event.object, &cause),
+        }
+    }
 }

@@ -12,8 +12,8 @@ use super::id::Id;
 use super::request;
 use super::shared_queue::SharedQueue;
 use super::sys::{self, ibv_qp_state::*, ibv_qp_type::*};
-use crate::error::{During, Result};
-use crate::provider::{PostFailure, Queue, QueueOptions, Segment, SendRequest};
+use crate::error::{During, Error, Result};
+use crate::provider::{Operation, PostFailure, Queue, QueueOptions, Segment, SendRequest};
 
 /// No device takes more inline bytes than this.
 const MAX_INLINE: u32 = 1024;
@@ -46,7 +46,9 @@ impl QueuePair {
             .map(SharedQueue::downcast)
             .transpose()?;
         let context = &domain.device.context;
-        let send_cq = CompletionQueue::new(context, options.send_depth, false)?;
+        // One more, for the request of our own in `first_frame`.
+        let send_depth = options.send_depth + u32::from(domain.device.is_siw);
+        let send_cq = CompletionQueue::new(context, send_depth, false)?;
         let recv_cq = CompletionQueue::new(context, options.recv_depth, options.solicited_only)?;
 
         let create = |inline_size| {
@@ -68,6 +70,12 @@ impl QueuePair {
         // Verbs has no way to ask for the limit.
         let mut inline_size = options.inline_size.min(MAX_INLINE);
         while let Err(error) = create(inline_size) {
+            // The connection manager has no attributes for a request whose client gave up.
+            if error.raw_os_error() == Some(libc::EINVAL)
+                && attributes_for(&id.id, IBV_QPS_INIT).is_err()
+            {
+                return Err(Error::Disconnected);
+            }
             if inline_size == 0 || error.raw_os_error() != Some(libc::EINVAL) {
                 return Err(error).during(STEP);
             }
@@ -118,12 +126,7 @@ impl QueuePair {
     /// that beats its receive.
     pub(super) fn make_ready(&self, depths: ReadDepths, rnr_timer: u8) -> io::Result<()> {
         for state in [IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS] {
-            let (mut attributes, mut mask) = (sys::ibv_qp_attr::zeroed(), 0);
-            attributes.qp_state = state;
-            // SAFETY: the id is alive, and both results outlive the call.
-            minus_one(unsafe {
-                sys::rdma_init_qp_attr(self.id.as_ptr(), &mut attributes, &mut mask)
-            })?;
+            let (mut attributes, mask) = attributes_for(&self.id, state)?;
             // The mask says which of these belong to this step.
             attributes.min_rnr_timer = rnr_timer;
             attributes.max_dest_rd_atomic = depths.responder;
@@ -160,6 +163,24 @@ impl QueuePair {
         request::posted("post to the send queue", code, refused)
     }
 
+    /// Posts a Read or a Write of no bytes, under an id that the layer above never uses.
+    pub(super) fn post_empty(
+        &self,
+        operation: Operation<'_>,
+        signalled: bool,
+    ) -> Result<(), PostFailure> {
+        let request = SendRequest {
+            id: u64::MAX,
+            operation,
+            segments: &[Segment::default()],
+            signalled,
+            inline: false,
+            solicited: false,
+        };
+        // SAFETY: the request names no memory.
+        unsafe { self.post_send(&request) }
+    }
+
     /// # Safety
     ///
     /// As for [`Link::post_recv`](crate::provider::Link::post_recv).
@@ -184,4 +205,16 @@ impl Drop for QueuePair {
             sys::rdma_destroy_qp(self.id.as_ptr());
         }
     }
+}
+
+/// The attributes, and their mask, that the connection manager wants for the step to `state`.
+fn attributes_for(
+    id: &Handle<sys::rdma_cm_id>,
+    state: u32,
+) -> io::Result<(sys::ibv_qp_attr, c_int)> {
+    let (mut attributes, mut mask) = (sys::ibv_qp_attr::zeroed(), 0);
+    attributes.qp_state = state;
+    // SAFETY: the id is alive, and both results outlive the call.
+    minus_one(unsafe { sys::rdma_init_qp_attr(id.as_ptr(), &mut attributes, &mut mask) })?;
+    Ok((attributes, mask))
 }

@@ -29,11 +29,11 @@ fn both_bodies_have_the_same_layout() {
         ibv_async_event { element, event_type }
         ibv_comp_channel { context, fd }
         ibv_context {
-            device, async_fd, num_comp_vectors, abi_compat, ops.poll_cq, ops.req_notify_cq,
+            device, cmd_fd, async_fd, num_comp_vectors, abi_compat, ops.poll_cq, ops.req_notify_cq,
             ops.post_send, ops.post_recv, ops.post_srq_recv
         }
         ibv_cq { context, channel, cqe, comp_events_completed }
-        ibv_device { transport_type, name, dev_name }
+        ibv_device { transport_type, name, dev_path }
         ibv_device_attr {
             vendor_id, max_qp_wr, max_sge, max_cqe, max_qp_rd_atom, max_qp_init_rd_atom,
             atomic_cap, max_srq, max_srq_wr, max_srq_sge, phys_port_cnt

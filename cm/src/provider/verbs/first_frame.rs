@@ -1,0 +1,94 @@
+//! Keeps siw from overlooking a connection's first frame.
+//!
+//! siw sends its MPA reply, and only then starts to watch the socket. A frame that lands in
+//! between stays unread until another follows, which for a request and its answer is never.
+//! Either end may be a C program, so each side guards against this on its own. Both use Reads
+//! and Writes of no bytes, which the peer's device handles unseen by its application.
+
+use std::net::SocketAddr;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+
+use super::channel::Channel;
+use super::queue_pair::QueuePair;
+use super::{addresses, outcome, tcp};
+use crate::error::{During, Result};
+use crate::provider::{Operation, Queue, Remote, Status, WorkCompletion};
+
+const READ: Operation<'_> = Operation::Read { from: NOWHERE };
+const WRITE: Operation<'_> = Operation::Write {
+    immediate: None,
+    to: NOWHERE,
+};
+const NOWHERE: Remote = Remote { address: 0, key: 0 };
+
+const FIRST_PAUSE: Duration = Duration::from_micros(50);
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+/// A responder that is quicker than this is sent no second frame.
+const PATIENCE: Duration = Duration::from_millis(1);
+
+/// For a responder, just after its accept: if a frame was overlooked, draws a second one.
+///
+/// The Read is unsignalled, so the layer above sees at most one more flushed request.
+pub(super) fn as_responder(queues: &QueuePair, local: SocketAddr, peer: SocketAddr) {
+    // siw ties a wildcard listener's sockets to the interface.
+    let unread = tcp::unread_bytes(local, peer, 0)
+        .or_else(|_| tcp::unread_bytes(local, peer, addresses::interface_of(local.ip())));
+    match unread {
+        Ok(0) => {}
+        Ok(bytes) => {
+            log::debug!("siw has not read the first {bytes} bytes from {peer}");
+            // This fails only if the connection has ended, and an event reports that.
+            queues.post_empty(READ, false).ok();
+        }
+        Err(error) => log::debug!("cannot inspect the socket to {peer}: {error}"),
+    }
+}
+
+/// For an initiator, before anything is posted: blocks until the responder has answered a Read,
+/// which takes one round trip, or the connection has ended.
+pub(super) fn as_initiator(
+    queues: &QueuePair,
+    channel: &Channel,
+    peer: SocketAddr,
+    deadline: Instant,
+) -> Result<()> {
+    let mut completion = [WorkCompletion::default()];
+    let mut poll_one = || {
+        let count = queues.cq(Queue::Send).poll(&mut completion)?;
+        Ok((count > 0).then_some(completion[0].status)) as Result<_>
+    };
+    let mut pause = FIRST_PAUSE;
+    let mut alive = queues.post_empty(READ, true).is_ok();
+    while alive {
+        match poll_one()? {
+            Some(Status::SUCCESS) => return Ok(()),
+            Some(_) => break,
+            None if Instant::now() >= deadline => {
+                let reason = "it accepted, and then did not answer".into();
+                return Err(outcome::unreachable(peer, reason));
+            }
+            None => {}
+        }
+        if pause > PATIENCE {
+            queues.post_empty(WRITE, false).ok();
+        }
+        alive = !has_news(channel, pause)?;
+        pause = (pause * 2).min(LONGEST_PAUSE);
+    }
+    // The end is reported as usual, but these requests' completions are nobody else's.
+    queues.flush().during("flush a queue pair")?;
+    while poll_one()?.is_some() {}
+    Ok(())
+}
+
+fn has_news(channel: &Channel, within: Duration) -> Result<bool> {
+    let mut fds = [PollFd::from_borrowed_fd(channel.as_fd(), PollFlags::IN)];
+    match poll(&mut fds, within.try_into().ok().as_ref()) {
+        Err(Errno::INTR) => Ok(false),
+        ready => Ok(ready.during("wait for a connection event")? > 0),
+    }
+}
