@@ -8,6 +8,7 @@ use crate::launch::{Bench, Run, Sample};
 pub enum Unit {
     Micros,
     Nanos,
+    Instructions,
     PercentOfCore,
     PerSecond,
     MibPerSecond,
@@ -18,6 +19,7 @@ impl Unit {
         match self {
             Self::Micros => "us",
             Self::Nanos => "ns",
+            Self::Instructions => "instructions",
             Self::PercentOfCore => "% of a core",
             Self::PerSecond => "/s",
             Self::MibPerSecond => "MiB/s",

@@ -8,6 +8,8 @@
 
 mod child;
 mod network;
+#[allow(unsafe_code)]
+mod null_device;
 mod runner;
 mod target;
 mod usage;
@@ -16,6 +18,7 @@ mod waiting;
 pub use anyhow::Result;
 pub use child::{Child, example, peer};
 pub use network::{Network, Side};
+pub use null_device::NullDevice;
 pub use runner::{Module, Skip, alone, run, skip};
 pub use target::{address, bind, connect_pair, device, ip, ip6, pair, pair_through};
 pub use usage::Usage;

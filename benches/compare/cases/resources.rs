@@ -27,6 +27,20 @@ pub fn cases(bench: &Bench) -> Vec<Case> {
             [Contender::new(OURS, probe("idle", 64, 100))],
         ),
     ];
+    if !bench.is_soft() {
+        let jobs = [
+            ("raw post and poll", "raw-verbs"),
+            ("send", "null-send"),
+            ("post_send, completion", "null-post-send"),
+            ("post_recv, completion", "null-post-recv"),
+        ];
+        let contenders = jobs.map(|(name, job)| Contender::new(name, lone_probe(job, 64, 256)));
+        cases.push(Case::new(
+            "our own work, over a do-nothing device",
+            Unit::Instructions,
+            contenders,
+        ));
+    }
     for size in [4096, 1 << 20] {
         let contenders = [
             Contender::new("Domain::register", lone_probe("register", size, 200)),

@@ -1,8 +1,11 @@
 //! The two ends of each measurement that no example covers. A client prints one figure.
 
+mod instructions;
 mod one_sided;
 mod resources;
 mod sends;
+#[allow(unsafe_code)]
+mod single_step;
 mod tcp;
 
 use std::net::SocketAddr;
@@ -38,6 +41,10 @@ enum Job {
     Idle,
     Alloc,
     Register,
+    RawVerbs,
+    NullSend,
+    NullPostSend,
+    NullPostRecv,
     TcpRoundTrip,
     TcpStream,
 }
@@ -58,6 +65,9 @@ pub fn run(args: &Args) -> Result<()> {
         Job::Idle => resources::idle(args),
         Job::Alloc => resources::alloc(args),
         Job::Register => resources::register(args),
+        Job::RawVerbs | Job::NullSend | Job::NullPostSend | Job::NullPostRecv => {
+            instructions::run(args)
+        }
         Job::TcpRoundTrip => tcp::round_trip(args),
         Job::TcpStream => tcp::stream(args),
     }?;
