@@ -1,18 +1,20 @@
 //! A peer that leaves while its messages are still waiting for receives.
 
+use std::io::{Read, Write};
 use std::thread;
 use std::time::Duration;
 
 use harness::{Result, assert_error};
 use rdma_cm::{Access, Endpoint, Error, Interest, RemoteSlice};
 
-use crate::tcp_peer::{config, pair};
+use crate::tcp_peer::{PING, config, pair, with_socket};
 
 harness::tests![
     its_messages_go_to_receives_that_are_posted_much_later,
     a_waiter_on_the_send_queue_notices,
     a_waiter_for_the_end_alone_notices,
     a_sender_notices,
+    a_reader_notices_though_the_close_is_stuck_behind_unread_bytes,
 ];
 
 /// An endpoint whose peer has sent three messages and gone, and a place that the peer had.
@@ -59,5 +61,21 @@ fn a_sender_notices() -> Result<()> {
         }
     };
     assert!(matches!(error, Error::Disconnected), "{error}");
+    Ok(())
+}
+
+fn a_reader_notices_though_the_close_is_stuck_behind_unread_bytes() -> Result<()> {
+    const READ_REQUEST: usize = 52;
+    let (mut socket, mut endpoint) = with_socket(&config())?;
+    socket.write_all(PING)?;
+    socket.set_nonblocking(true)?;
+    while socket.write(&[0; 1 << 16]).is_ok() {}
+    socket.set_nonblocking(false)?;
+    endpoint.post_read(endpoint.alloc(8)?, RemoteSlice::new(0, 1, 8))?;
+    // With nothing left unread, the close is no reset.
+    socket.read_exact(&mut [0; READ_REQUEST])?;
+    drop(socket);
+    let outcome = endpoint.get_send_completion_timeout(Duration::from_secs(10));
+    assert_error!(outcome, Error::Disconnected);
     Ok(())
 }

@@ -22,6 +22,7 @@ use crate::provider::soft::sys;
 
 /// How long a departed peer's messages wait for a receive while the user waits for other things.
 const GRACE: Duration = Duration::from_millis(500);
+const PROBE_INTERVAL: Duration = Duration::from_millis(250);
 
 /// What is known of a peer that has left while some of its bytes are still unread.
 #[derive(Default)]
@@ -29,7 +30,8 @@ pub(super) struct Departure {
     known: bool,
     reset: bool,
     silent: bool,
-    /// When to give up on those bytes. It runs only once someone has waited in vain.
+    /// When to give up on those bytes, or until the departure is known, to probe for it.
+    /// It runs only once someone has waited in vain.
     deadline: Option<Instant>,
 }
 
@@ -45,7 +47,14 @@ impl Departure {
     }
 
     pub(super) fn note_reset(&mut self) {
-        (self.known, self.reset) = (true, true);
+        self.note();
+        self.reset = true;
+    }
+
+    fn note(&mut self) {
+        if !std::mem::replace(&mut self.known, true) {
+            self.deadline = None;
+        }
     }
 
     #[inline]
@@ -62,7 +71,7 @@ impl Connection {
         {
             return;
         }
-        self.departure.known = true;
+        self.departure.note();
         if let Ok(Some(error)) = self.socket.take_error() {
             match self.as_silence(&error) {
                 Some(silence) => self.abort(silence),
@@ -74,18 +83,33 @@ impl Connection {
     /// For a user who polled in vain, or sent: with no receive posted, the end would never come.
     #[inline]
     pub(super) fn outwait_departure(&mut self) {
-        if !(self.departure.known && self.session.is_stalled()) {
-            return;
+        let awaits_peer = || self.session.has_reads_in_flight() || self.sleepers.state_watched;
+        if self.session.is_stalled() && (self.departure.known || awaits_peer()) {
+            self.keep_departure_deadline();
         }
+    }
+
+    fn keep_departure_deadline(&mut self) {
         let now = Instant::now();
         match self.departure.deadline {
-            Some(deadline) if deadline <= now => self.abort(Error::Disconnected),
-            Some(_) => {}
-            None => {
-                self.departure.deadline = Some(now + GRACE);
-                self.schedule_at(Deadline::Departure, now + GRACE);
+            Some(deadline) if now < deadline => return,
+            Some(_) if self.departure.known => return self.abort(Error::Disconnected),
+            // The peer's FIN may be stuck behind bytes for which we have no room. But a socket
+            // that has been closed answers a write with a reset.
+            Some(_) => {
+                self.session.probe();
+                self.transmit(Actor::Caller);
             }
+            None => {}
         }
+        let deadline = now
+            + if self.departure.known {
+                GRACE
+            } else {
+                PROBE_INTERVAL
+            };
+        self.departure.deadline = Some(deadline);
+        self.schedule_at(Deadline::Departure, deadline);
     }
 
     pub(crate) fn disconnect(&mut self) {

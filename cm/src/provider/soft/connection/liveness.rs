@@ -118,10 +118,8 @@ impl Connection {
             Verdict::Idle => {}
             Verdict::CheckAfter(delay) => self.check_liveness_after(delay),
             Verdict::Probe => {
-                if !self.session.has_unsent() {
-                    self.session.post_empty_write();
-                    self.limit_hold();
-                }
+                self.session.probe();
+                self.limit_hold();
                 self.check_liveness_after(period);
             }
             Verdict::Silent => self.abort(Error::PeerSilent(bound)),

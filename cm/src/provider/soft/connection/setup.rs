@@ -203,7 +203,7 @@ impl Connection {
 
     pub(super) fn nudge(&mut self) {
         if !self.session.has_heard() {
-            self.session.post_empty_write();
+            self.session.probe();
             self.hold *= 8;
             if self.hold <= LAST_NUDGE {
                 self.schedule(Deadline::Nudge, self.hold);

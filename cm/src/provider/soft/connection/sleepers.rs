@@ -61,7 +61,7 @@ pub(super) struct Sleepers {
     signals: Option<Arc<Signals>>,
     channels: [Channel; CHANNELS],
     /// Someone sleeps who will call nothing but `next_event`.
-    state_watched: bool,
+    pub state_watched: bool,
 }
 
 impl Sleepers {
@@ -189,7 +189,10 @@ impl Connection {
             }
         }
         // The peer may have left since this sleeper's poll, and then no socket would wake it.
-        self.outwait_departure();
+        if self.session.is_stalled() {
+            self.outwait_departure();
+            self.settle(Actor::Caller);
+        }
         // Winding down is the service thread's work.
         let socket = match self.has_ended() {
             true => PollFlags::empty(),

@@ -99,7 +99,7 @@ impl Session {
         match terms.opening {
             Opening::Speak => {}
             Opening::AwaitReady | Opening::AwaitAnything => self.held = true,
-            Opening::ReadyWrite => self.post_empty_write(),
+            Opening::ReadyWrite => self.probe(),
             Opening::ReadyRead => self.post_own(Request::Read {
                 sink: Sink::default(),
                 from: Place::NOWHERE,
@@ -116,12 +116,11 @@ impl Session {
         self.held = false;
     }
 
-    /// Queues a message that the peer's application never sees.
-    pub(crate) fn post_empty_write(&mut self) {
-        self.post_own(Request::Write {
-            source: Source::default(),
-            to: Place::NOWHERE,
-        });
+    /// Sees that there is something to write, which the peer's application need not notice.
+    pub(crate) fn probe(&mut self) {
+        if self.running && !self.held {
+            self.outbound.probe();
+        }
     }
 
     fn post_own(&mut self, request: Request) {
@@ -238,6 +237,11 @@ impl Session {
     #[inline]
     pub(crate) fn has_unsent(&self) -> bool {
         !self.outbound.batch.is_empty() || (self.running && self.outbound.has_unframed(&self.sends))
+    }
+
+    #[inline]
+    pub(crate) fn has_reads_in_flight(&self) -> bool {
+        self.outbound.reads_in_flight > 0
     }
 
     #[inline]

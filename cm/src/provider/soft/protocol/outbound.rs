@@ -183,6 +183,18 @@ impl Outbound {
         Ok(true)
     }
 
+    /// Frames an empty Write, unless other bytes are on their way out.
+    pub(super) fn probe(&mut self) {
+        if self.batch.is_empty() && self.framed == 0 {
+            let header = Header {
+                message: Message::Write(Place::NOWHERE),
+                last: true,
+                length: 0,
+            };
+            self.append(header, [], None);
+        }
+    }
+
     /// Gives up on everything unwritten. With a `terminate` payload, the batch is kept instead,
     /// since it may have been cut in mid-FPDU, and the Terminate follows it.
     pub(super) fn close(&mut self, works: &SendQueue, terminate: Option<&[u8]>) {
