@@ -7,7 +7,7 @@ use std::thread;
 use harness::{Result, assert_error, bind, ip, ip6, skip};
 use rdma_cm::{Config, Connector, Endpoint, Error, Listener, Provider};
 
-use crate::common::exchange;
+use crate::fixtures::exchange;
 
 harness::tests![
     port_zero_gets_a_port_and_both_ends_know_their_addresses,

@@ -12,7 +12,7 @@ use libloading::Library;
 use rdma_cm::raw::ibv_cq;
 use rdma_cm::{Config, Endpoint, Error, RemoteSlice, Spin};
 
-use crate::common::{MOMENT, expect};
+use crate::fixtures::{MOMENT, expect};
 
 harness::tests![
     a_message_that_lands_just_before_the_arm_is_returned,

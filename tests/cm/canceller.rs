@@ -5,7 +5,7 @@ use std::time::Duration;
 use harness::{Result, Sleeper, assert_error, bind, eventually, pair};
 use rdma_cm::{Canceller, Config, Connector, Error, Interest};
 
-use crate::common::{MOMENT, exchange, expect, small_pair};
+use crate::fixtures::{MOMENT, exchange, expect, small_pair};
 
 harness::tests![
     a_blocked_waiter_stops_and_the_connection_still_works,

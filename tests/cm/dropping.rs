@@ -6,7 +6,7 @@ use std::time::Duration;
 use harness::{Result, Sleeper, Usage, assert_error, bind, eventually, pair_through};
 use rdma_cm::{Config, Connector, Endpoint, Error, Interest, Listener, Provider};
 
-use crate::common::{exchange, filled, small_pair};
+use crate::fixtures::{exchange, holding, small_pair};
 
 harness::tests![
     nothing_leaks_from_a_listener_or_a_connector,
@@ -105,7 +105,7 @@ fn busy_pair() -> Result<(Endpoint, Endpoint)> {
         endpoint.prepare_to_wait()?;
     }
     for endpoint in [&mut client, &mut server] {
-        endpoint.post_send(filled(endpoint.domain(), b"posted")?)?;
+        endpoint.post_send(holding(endpoint.domain(), b"posted")?)?;
         endpoint.send(b"copied")?;
         endpoint.flush(None)?;
     }
@@ -122,7 +122,7 @@ fn nothing_leaks_from_an_endpoint_with_events_unread_and_work_posted() -> Result
         assert_eq!(outlives_it.data(), b"posted");
 
         let (mut client, mut server) = busy_pair()?;
-        client.post_send(filled(client.domain(), b"in flight")?)?;
+        client.post_send(holding(client.domain(), b"in flight")?)?;
         client.abort();
         assert_error!(server.wait(Interest::NONE, None), Error::Disconnected);
 

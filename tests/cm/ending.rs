@@ -8,7 +8,7 @@ use harness::{Result, Sleeper, assert_error, bounded, eventually, pair};
 use rdma_cm::{Config, Endpoint, Error, Interest};
 use rustix::process::Signal;
 
-use crate::common::{exchange, expect, filled, pattern, small_pair};
+use crate::fixtures::{exchange, expect, holding, pattern, small_pair};
 use crate::remote::Remote;
 
 harness::tests![
@@ -104,7 +104,7 @@ fn the_last_messages_survive(steps: &str) -> Result<()> {
     remote.tell(&format!("1 500000 5 {steps}"))?;
     assert!(remote.child.wait()?.success());
     for size in [1, 500_000, 5] {
-        expect(&mut server, &pattern(size as u64, size))?;
+        expect(&mut server, &pattern(size, size))?;
     }
     assert_error!(server.get_recv_completion(), Error::Disconnected);
     Ok(())
@@ -133,8 +133,8 @@ fn after_the_end_every_call_returns_its_cause() -> Result<()> {
         assert_error!(server.wait(Interest::BOTH, None), Error::Disconnected);
         assert_error!(server.prepare_to_wait(), Error::Disconnected);
         assert_error!(server.send(b"ping"), Error::Disconnected);
-        let send = server.post_send(filled(server.domain(), b"mine")?);
-        for refused in [send, server.post_recv(filled(server.domain(), b"mine")?)] {
+        let send = server.post_send(holding(server.domain(), b"mine")?);
+        for refused in [send, server.post_recv(holding(server.domain(), b"mine")?)] {
             let refused = refused.unwrap_err();
             assert!(matches!(refused.error, Error::Disconnected));
             assert_eq!(refused.buffer.as_deref(), Some(&b"mine"[..]));
@@ -149,7 +149,7 @@ fn what_had_arrived_outlasts_our_own_disconnect() -> Result<()> {
     let (mut client, mut server) = small_pair()?;
     client.send(b"ping")?;
     server.wait(Interest::RECV, None)?;
-    let id = server.post_send(filled(server.domain(), b"pong")?)?;
+    let id = server.post_send(holding(server.domain(), b"pong")?)?;
     server.disconnect()?;
     assert_error!(server.send(b"more"), Error::Closed);
     assert_eq!(server.get_send_completion()?.id(), id);
@@ -213,7 +213,7 @@ fn disconnecting_gives_up_on_sends_that_cannot_finish() -> Result<()> {
         return harness::skip("an iWARP device ends the connection when a send finds no receive");
     }
     let (mut client, _server) = pair(&Config::default().linger(LINGER), 0, 0)?;
-    let shared = filled(client.domain(), &pattern(0, 1 << 20))?.freeze();
+    let shared = holding(client.domain(), &pattern(0, 1 << 20))?.freeze();
     for _ in 0..64 {
         client.post_send(shared.clone())?;
     }

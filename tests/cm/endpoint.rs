@@ -3,7 +3,7 @@
 use harness::{Result, assert_error, bind, connect_pair, pair, skip};
 use rdma_cm::{Config, Error, Interest, Transport};
 
-use crate::common::{MOMENT, exchange, expect, filled, pattern, scaled, small_pair};
+use crate::fixtures::{MOMENT, exchange, expect, holding, pattern, scaled, small_pair};
 
 harness::tests![
     messages_of_every_size_arrive_whole,
@@ -37,7 +37,7 @@ fn messages_of_every_size_arrive_whole() -> Result<()> {
     ] {
         let (copied, posted) = (pattern(1, size), pattern(2, size));
         client.send(&copied)?;
-        client.post_send(filled(client.domain(), &posted)?)?;
+        client.post_send(holding(client.domain(), &posted)?)?;
         expect(&mut server, &copied)?;
         expect(&mut server, &posted)?;
         assert!(client.get_send_completion()?.data() == posted);
@@ -50,7 +50,7 @@ fn completions_carry_their_ids_and_buffers_in_order() -> Result<()> {
     let mut posts = Vec::new();
     for number in 0..20 {
         let receive = server.post_recv(server.alloc(8)?)?;
-        let send = client.post_send(filled(client.domain(), &[number])?)?;
+        let send = client.post_send(holding(client.domain(), &[number])?)?;
         posts.push((number, receive, send));
     }
     assert!(
@@ -91,7 +91,7 @@ fn send_completions_come_in_batches() -> Result<()> {
 fn a_full_receive_queue_hands_the_buffer_back() -> Result<()> {
     let (mut client, mut server) = pair(&Config::default().recv_depth(5), 5, 64)?;
     let refused = server
-        .post_recv(filled(server.domain(), b"mine")?)
+        .post_recv(holding(server.domain(), b"mine")?)
         .unwrap_err();
     assert!(matches!(refused.error, Error::QueueFull));
     assert_eq!(refused.buffer.as_deref(), Some(&b"mine"[..]));
@@ -101,10 +101,10 @@ fn a_full_receive_queue_hands_the_buffer_back() -> Result<()> {
 fn a_full_send_queue_hands_the_buffer_back() -> Result<()> {
     let (mut client, mut server) = pair(&Config::default().send_depth(5), 8, 64)?;
     for number in 0..5 {
-        client.post_send(filled(client.domain(), &[number])?)?;
+        client.post_send(holding(client.domain(), &[number])?)?;
     }
     let refused = client
-        .post_send(filled(client.domain(), &[5])?)
+        .post_send(holding(client.domain(), &[5])?)
         .unwrap_err();
     assert!(matches!(refused.error, Error::QueueFull));
     // Waiting could never make room here.
@@ -201,7 +201,7 @@ fn a_queue_deeper_than_the_device_allows_is_refused() -> Result<()> {
 fn stats_count_traffic() -> Result<()> {
     let (mut client, mut server) = small_pair()?;
     client.send(b"one")?;
-    client.post_send(filled(client.domain(), b"three")?)?;
+    client.post_send(holding(client.domain(), b"three")?)?;
     client.send(b"")?;
     client.flush(None)?;
     [&b"one"[..], b"three", b""]

@@ -8,7 +8,7 @@ use harness::{Result, assert_error, bind, pair};
 use rdma_cm::{Config, Connector, Error, Interest};
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 
-use crate::common::{MOMENT, expect, filled, pattern, scaled, small_pair};
+use crate::fixtures::{MOMENT, expect, holding, pattern, scaled, small_pair};
 
 harness::tests![
     a_level_triggered_loop_leaves_no_message_waiting,
@@ -131,7 +131,7 @@ fn a_post_after_preparing_wakes_the_loop() -> Result<()> {
     let outside = Loop::edge(client.as_fd()?)?;
     for _ in 0..4 {
         assert!(client.prepare_to_wait()?);
-        let id = client.post_send(filled(client.domain(), b"ping")?)?;
+        let id = client.post_send(holding(client.domain(), b"ping")?)?;
         outside.sleep();
         while client.prepare_to_wait()? {
             outside.sleep();
@@ -157,9 +157,9 @@ fn an_uncollected_queue_can_be_left_out() -> Result<()> {
 }
 
 fn a_full_send_queue_wakes_the_loop_when_it_has_room() -> Result<()> {
-    const COUNT: u64 = 60;
+    const COUNT: usize = 60;
     const SIZE: usize = 100_000;
-    let (mut client, mut server) = pair(&Config::default().send_depth(2), COUNT as usize, SIZE)?;
+    let (mut client, mut server) = pair(&Config::default().send_depth(2), COUNT, SIZE)?;
     let outside = Loop::edge(client.as_fd()?)?;
     for number in 0..COUNT {
         let message = pattern(number, SIZE);

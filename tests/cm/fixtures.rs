@@ -1,7 +1,12 @@
-//! Data and steps that the tests of memory and of optional features share.
+//! Data and steps that many tests share.
+
+use std::time::Duration;
 
 use harness::{Result, device, skip};
-use rdma_cm::{Buffer, Capabilities, Domain, Endpoint, Error, Interest, Region};
+use rdma_cm::{Buffer, Capabilities, Config, Domain, Endpoint, Error, Interest, Region};
+
+/// For a wait that is meant to time out.
+pub const MOMENT: Duration = Duration::from_millis(20);
 
 /// Bytes that differ with the seed and do not repeat at any power of two.
 pub fn pattern(seed: usize, length: usize) -> Vec<u8> {
@@ -52,5 +57,50 @@ pub fn await_end(endpoint: &mut Endpoint) -> Error {
             Ok(_) => drop(endpoint.try_get_recv_completion()),
             Err(error) => return error,
         }
+    }
+}
+
+/// A client and a server with default settings, each with 8 receives of 64 bytes posted.
+pub fn small_pair() -> Result<(Endpoint, Endpoint)> {
+    harness::pair(&Config::default(), 8, 64)
+}
+
+/// Takes the next message, which must be `expected`, and posts its buffer again.
+pub fn expect(endpoint: &mut Endpoint, expected: &[u8]) -> Result<()> {
+    let message = endpoint.get_recv_completion()?;
+    assert!(message.data() == expected, "the wrong message: {message:?}");
+    endpoint.post_recv(message.into_buffer())?;
+    Ok(())
+}
+
+/// Shows that a connection works in both directions.
+pub fn exchange(client: &mut Endpoint, server: &mut Endpoint) -> Result<()> {
+    client.send(b"ping")?;
+    expect(server, b"ping")?;
+    server.send(b"pong")?;
+    expect(client, b"pong")
+}
+
+/// Sends every message back until the peer leaves.
+pub fn echo(mut endpoint: Endpoint) -> Result<()> {
+    let mut once = || {
+        let message = endpoint.get_recv_completion()?;
+        endpoint.send(message.data())?;
+        Ok(endpoint.post_recv(message.into_buffer())?)
+    };
+    loop {
+        match once() {
+            Ok(_) => {}
+            Err(Error::Disconnected) => return Ok(()),
+            Err(error) => return Err(error.into()),
+        }
+    }
+}
+
+/// `on_soft`, or fewer on a device, which may well be emulated.
+pub fn scaled(on_soft: u32, on_a_device: u32) -> u32 {
+    match std::env::var_os("RDMA_TEST_ADDR") {
+        None => on_soft,
+        Some(_) => on_a_device,
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use harness::{Result, Sleeper, assert_error, pair};
 use rdma_cm::{Config, Endpoint, Error, Spin};
 
-use crate::common::{expect, filled, pattern, scaled, small_pair};
+use crate::fixtures::{expect, holding, pattern, scaled, small_pair};
 
 harness::tests![
     four_threads_stream_both_ways,
@@ -19,8 +19,8 @@ harness::tests![
 
 fn four_threads_stream_both_ways() -> Result<()> {
     const WINDOW: usize = 16;
-    let count = u64::from(scaled(5000, 300));
-    let message = |number| pattern(number, (number as usize * 997) % 9000);
+    let count = scaled(5000, 300) as usize;
+    let message = |number| pattern(number, (number * 997) % 9000);
     let plain = Config::default().send_depth(4).spin(Spin::Never);
     // With keepalive the halves share the send queue.
     for config in [plain.clone(), plain.keepalive(Duration::from_secs(5))] {
@@ -35,7 +35,7 @@ fn four_threads_stream_both_ways() -> Result<()> {
                     for number in 0..count {
                         spend.send(()).unwrap();
                         if number % 3 == 0 {
-                            let buffer = filled(sender.domain(), &message(number)).unwrap();
+                            let buffer = holding(sender.domain(), &message(number)).unwrap();
                             sender.flush(None).unwrap();
                             let id = sender.post_send(buffer).unwrap();
                             assert_eq!(sender.get_send_completion().unwrap().id(), id);
@@ -43,7 +43,7 @@ fn four_threads_stream_both_ways() -> Result<()> {
                             sender.send(&message(number)).unwrap();
                         }
                     }
-                    assert_eq!(sender.stats().messages, count);
+                    assert_eq!(sender.stats().messages, count as u64);
                 });
                 scope.spawn(move || {
                     for number in 0..count {
@@ -52,7 +52,7 @@ fn four_threads_stream_both_ways() -> Result<()> {
                         receiver.post_recv(received.into_buffer()).unwrap();
                         refund.recv().unwrap();
                     }
-                    assert_eq!(receiver.stats().messages, count);
+                    assert_eq!(receiver.stats().messages, count as u64);
                 });
             }
         });
@@ -64,7 +64,7 @@ fn a_sleeping_receiver_does_not_hold_up_the_sender() -> Result<()> {
     let (client, mut server) = small_pair()?;
     let (mut sender, mut receiver) = client.split();
     let reply = Sleeper::spawn(move || receiver.get_recv_completion())?;
-    sender.post_send(filled(sender.domain(), b"ping")?)?;
+    sender.post_send(holding(sender.domain(), b"ping")?)?;
     sender.get_send_completion()?;
     expect(&mut server, b"ping")?;
     server.send(b"pong")?;

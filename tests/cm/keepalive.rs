@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use harness::{Network, Result, Sleeper, assert_error, bounded, eventually, pair};
 use rdma_cm::{Config, Endpoint, Error, Interest, Status};
 
-use crate::common::{exchange, expect, pattern};
 use crate::event_loop::Loop;
+use crate::fixtures::{exchange, expect, pattern};
 use crate::remote::Remote;
 
 harness::tests![

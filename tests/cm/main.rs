@@ -7,7 +7,6 @@ mod atomics;
 mod buffer;
 mod canceller;
 mod capabilities;
-mod common;
 mod datagram;
 mod dropping;
 mod ending;

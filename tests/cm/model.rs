@@ -7,7 +7,7 @@ use fastrand::Rng;
 use harness::{Result, assert_error, pair};
 use rdma_cm::{Config, Endpoint, Error, Interest, RecvCompletion, Spin, WorkId};
 
-use crate::common::{filled, pattern, scaled};
+use crate::fixtures::{holding, pattern, scaled};
 
 harness::tests![random_calls_agree_with_the_model];
 
@@ -85,7 +85,7 @@ impl End {
                 } else {
                     random.usize(..=LARGEST)
                 };
-                let message = pattern(random.u64(..), length);
+                let message = pattern(random.usize(..251), length);
                 if self.send(&message, random.bool())? {
                     peer.inbound.push_back(message);
                 }
@@ -126,7 +126,7 @@ impl End {
             }
             match self
                 .endpoint
-                .post_send(filled(self.endpoint.domain(), message)?)
+                .post_send(holding(self.endpoint.domain(), message)?)
             {
                 // Copied sends are in the way, and finish by themselves.
                 Err(refused) if has_room && matches!(refused.error, Error::QueueFull) => {

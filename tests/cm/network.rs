@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use harness::{Network, Result, Side, Sleeper, assert_error, bounded, eventually, pair_through};
 use rdma_cm::{Config, Connector, Endpoint, Error, Interest, Provider};
 
-use crate::common::{MOMENT, echo, exchange, expect, pattern, scaled};
 use crate::event_loop::Loop;
+use crate::fixtures::{MOMENT, echo, exchange, expect, pattern, scaled};
 
 harness::tests![
     messages_survive_loss_a_small_mtu_and_a_partition,
@@ -30,7 +30,7 @@ fn messages_survive_loss_a_small_mtu_and_a_partition() -> Result<()> {
         let burst: Vec<_> = (0..4)
             .map(|_| {
                 pattern(
-                    random.u64(..),
+                    random.usize(..251),
                     random.usize(..scaled(20_000, 4000) as usize),
                 )
             })
@@ -170,6 +170,6 @@ fn removing_the_device_ends_every_wait() -> Result<()> {
             .iter()
             .all(|device| device.name() != "server")
     );
-    let (mut client, mut server) = crate::common::small_pair()?;
+    let (mut client, mut server) = crate::fixtures::small_pair()?;
     exchange(&mut client, &mut server)
 }

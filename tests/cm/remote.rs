@@ -6,7 +6,7 @@ use anyhow::{Context, bail};
 use harness::{Child, Result};
 use rdma_cm::{Config, Connector, Endpoint};
 
-use crate::common::pattern;
+use crate::fixtures::pattern;
 
 harness::tests![; peers: client];
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use harness::{Result, assert_error, bind, bounded, pair_through};
 use rdma_cm::{Config, Connector, Endpoint, Error, Listener, Transport};
 
-use crate::common::{MOMENT, exchange, expect, pattern, scaled};
+use crate::fixtures::{MOMENT, exchange, expect, pattern, scaled};
 
 harness::tests![
     a_client_can_send_the_instant_it_is_connected,
@@ -79,7 +79,7 @@ fn a_server_can_speak_first() -> Result<()> {
 
 fn private_data_up_to_the_limit_crosses_both_ways() -> Result<()> {
     let listener = bind(&Config::default())?;
-    let [connect, accept, reject] = limits()?.map(|limit| pattern(limit as u64, limit));
+    let [connect, accept, reject] = limits()?.map(|limit| pattern(limit, limit));
     let client = start_client(&listener, &connect)?;
     let request = listener.get_request()?;
     assert_eq!(request.private_data(), connect);

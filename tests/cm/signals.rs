@@ -7,7 +7,7 @@ use std::{fs, mem, ptr, thread};
 use harness::{Result, assert_error, bounded, pair};
 use rdma_cm::{Config, Error, Spin};
 
-use crate::common::{exchange, small_pair};
+use crate::fixtures::{exchange, small_pair};
 
 harness::tests![
     they_neither_fail_a_wait_nor_extend_its_deadline,

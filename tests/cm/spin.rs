@@ -7,7 +7,7 @@ use harness::{Result, assert_error, pair};
 use rdma_cm::{Config, Endpoint, Error, Spin};
 use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 
-use crate::common::{MOMENT, echo, expect, small_pair};
+use crate::fixtures::{MOMENT, echo, expect, small_pair};
 
 harness::tests![
     never_is_poll_arm_poll_sleep,

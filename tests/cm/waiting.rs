@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use harness::{Result, Sleeper, assert_error, eventually, pair};
 use rdma_cm::{Config, Error, Interest, Spin};
 
-use crate::common::{MOMENT, echo, exchange, expect, filled, scaled, small_pair};
+use crate::fixtures::{MOMENT, echo, exchange, expect, holding, scaled, small_pair};
 
 harness::tests![
     a_burst_is_drained_in_batches_with_no_further_traffic,
@@ -66,7 +66,7 @@ fn the_two_completions_of_a_round_trip_come_in_either_order() -> Result<()> {
     let (mut client, server) = pair(&never_spin(), 2, 1)?;
     let server = thread::spawn(move || echo(server));
     for round in 0..200 {
-        let id = client.post_send(filled(client.domain(), &[round])?)?;
+        let id = client.post_send(holding(client.domain(), &[round])?)?;
         if round % 2 == 0 {
             expect(&mut client, &[round])?;
             assert_eq!(client.get_send_completion()?.id(), id);
@@ -146,7 +146,7 @@ fn extreme_timeouts_work() -> Result<()> {
     let (mut client, mut server) = pair(&config, 2, 64)?;
     let receiver =
         Sleeper::spawn(move || (server.get_recv_completion_timeout(Duration::MAX), server))?;
-    client.post_send(filled(client.domain(), b"first")?)?;
+    client.post_send(holding(client.domain(), b"first")?)?;
     client.get_send_completion_timeout(Duration::MAX)?;
     let (message, mut server) = receiver.join();
     assert_eq!(message?.data(), b"first");
@@ -165,7 +165,7 @@ fn extreme_timeouts_work() -> Result<()> {
 
 fn a_ready_completion_costs_no_arm_or_sleep() -> Result<()> {
     let (mut client, mut server) = pair(&never_spin(), 2, 64)?;
-    client.post_send(filled(client.domain(), b"ready")?)?;
+    client.post_send(holding(client.domain(), b"ready")?)?;
     client.flush(None)?;
     server.wait(Interest::RECV, None)?;
     let (sent, received) = (client.stats().send, server.stats().recv);
@@ -205,7 +205,7 @@ fn try_calls_find_nothing_and_then_the_completion() -> Result<()> {
     let (mut client, mut server) = small_pair()?;
     assert!(server.try_get_recv_completion()?.is_none());
     assert!(client.try_get_send_completion()?.is_none());
-    let id = client.post_send(filled(client.domain(), b"ping")?)?;
+    let id = client.post_send(holding(client.domain(), b"ping")?)?;
     eventually(|| {
         Ok(client
             .try_get_send_completion()?
@@ -226,7 +226,7 @@ fn try_calls_find_nothing_and_then_the_completion() -> Result<()> {
 
 fn wait_reports_the_ready_queues_and_collects_nothing() -> Result<()> {
     let (mut client, mut server) = small_pair()?;
-    client.post_send(filled(client.domain(), b"ping")?)?;
+    client.post_send(holding(client.domain(), b"ping")?)?;
     assert_eq!(client.wait(Interest::BOTH, None)?, Interest::SEND);
     assert_eq!(server.wait(Interest::BOTH, None)?, Interest::RECV);
     server.send(b"pong")?;
