@@ -3,8 +3,9 @@
 use std::fmt::Debug;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::thread;
+use std::time::Duration;
 
-use harness::{Result, assert_error, bind, ip, ip6, skip};
+use harness::{Result, assert_error, bind, bounded, ip, ip6, skip};
 use rdma_cm::{Config, Connector, Endpoint, Error, Listener, Provider};
 
 use crate::fixtures::exchange;
@@ -23,7 +24,10 @@ harness::tests![
 
 /// Connects to `listener` by the name `address`, and shows that the connection works.
 fn reach(listener: &Listener, address: impl ToSocketAddrs + Debug) -> Result<(Endpoint, Endpoint)> {
-    let mut connector = Connector::resolve(address, &Config::default())?;
+    complete(listener, Connector::resolve(address, &Config::default())?)
+}
+
+fn complete(listener: &Listener, mut connector: Connector) -> Result<(Endpoint, Endpoint)> {
     connector.post_recv(connector.alloc(64)?)?;
     let client = thread::spawn(|| connector.connect().unwrap());
     let mut request = listener.get_request()?;
@@ -106,6 +110,12 @@ fn each_address_of_a_name_is_tried_with_the_posted_receives() -> Result<()> {
     let (live, dead) = (listener.local_addr(), bind(&config)?.local_addr());
     let dead6 = Listener::bind((ip6()?, 0), &config)?.local_addr();
     let (client, _server) = reach(&listener, &[dead6, dead, live][..])?;
+    assert_eq!(client.peer_addr(), live);
+
+    let silent = bind(&config)?;
+    let patience = config.clone().connect_timeout(Duration::from_secs(4));
+    let connector = Connector::resolve(&[silent.local_addr(), live][..], &patience)?;
+    let (client, _server) = bounded(Duration::from_secs(4), || complete(&listener, connector))?;
     assert_eq!(client.peer_addr(), live);
 
     let outcome = Connector::resolve(&[dead6, dead][..], &config)?.connect();

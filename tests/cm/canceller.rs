@@ -84,7 +84,10 @@ fn it_stops_a_listener_and_a_connect() -> Result<()> {
     let connecting = Sleeper::spawn(move || connector.connect())?;
     canceller.cancel();
     assert_error!(listening.join(), Error::Cancelled);
-    assert_error!(connecting.join(), Error::Cancelled);
+    assert_error!(
+        harness::bounded(Duration::ZERO, || connecting.join()),
+        Error::Cancelled
+    );
     Ok(())
 }
 

@@ -3,10 +3,13 @@
 mod alarm;
 #[allow(unsafe_code)]
 mod fork;
+#[allow(unsafe_code)]
+mod mask;
 mod signal;
 
 pub(crate) use alarm::Alarm;
 pub(crate) use fork::{Process, ProcessBound};
+pub(crate) use mask::without_signals;
 pub(crate) use signal::Signal;
 
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};

@@ -234,7 +234,8 @@ impl RecvQueue {
     }
 
     /// Takes the posted buffers back, if the link is gone once `release` has dropped the other
-    /// handles to it. Until then the device may write to them.
+    /// handles to it. Otherwise the device may still write to them, so the result is
+    /// new buffers of the same sizes.
     pub fn salvage(mut self, release: impl FnOnce()) -> Option<VecDeque<Sink>> {
         let memory = (mem::take(&mut self.posted), mem::take(&mut self.headers));
         let connection = self.cq.connection.clone();
@@ -246,8 +247,9 @@ impl RecvQueue {
                 Some(memory.0)
             }
             Err(connection) => {
+                let substitutes = memory.0.iter().map(Sink::substitute).collect();
                 connection.free_after_link(memory);
-                None
+                substitutes
             }
         }
     }

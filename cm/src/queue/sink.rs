@@ -54,6 +54,15 @@ impl Sink {
         })
     }
 
+    /// New buffers of the same sizes, if there is memory for them.
+    pub fn substitute(&self) -> Option<Self> {
+        let like = |buffer: &Buffer| buffer.domain().alloc(buffer.capacity()).ok();
+        Some(Self {
+            first: like(&self.first)?,
+            more: self.more.iter().map(like).collect::<Option<_>>()?,
+        })
+    }
+
     pub fn capacity(&self) -> usize {
         self.buffers().map(Buffer::capacity).sum()
     }

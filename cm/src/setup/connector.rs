@@ -3,12 +3,12 @@
 use std::collections::VecDeque;
 use std::fmt::{self, Debug};
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use super::address::{first_success, look_up};
+use super::blocking::BlockingConnect;
 use super::pending::{Pending, await_established, await_state};
-use crate::error::{During, within};
+use crate::error::within;
 use crate::provider::Event;
 use crate::queue::Sink;
 use crate::{Buffer, Config, Device, Domain, Endpoint, Error, PostError, Provider, Result, WorkId};
@@ -85,6 +85,8 @@ impl Connector {
             limit as u64,
         )?;
         let deadline = Instant::now() + pending.config.options.timeout;
+        // Declared here so that each outlives its endpoint.
+        let mut given_up = Vec::new();
         loop {
             let (mut endpoint, config) = pending.into_endpoint()?;
             match handshake(
@@ -92,6 +94,7 @@ impl Connector {
                 &config,
                 private_data,
                 share_of(deadline, untried.len()),
+                &mut given_up,
             ) {
                 Ok(()) => {
                     endpoint.private_data = endpoint.connection().accept_data();
@@ -148,26 +151,16 @@ fn handshake(
     config: &Config,
     private_data: &[u8],
     deadline: Instant,
+    given_up: &mut Vec<BlockingConnect>,
 ) -> Result<()> {
     let connection = endpoint.connection();
-    let mut blocked = None;
+    let mut blocking = None;
     if endpoint.device().capabilities().connect_blocks {
-        // The call has no timeout, so it gets a thread that we can walk away from.
-        let (connection, data, options) = (
-            connection.clone(),
-            private_data.to_vec(),
-            config.options.clone(),
-        );
-        let connect = move || {
-            connection
-                .link()
-                .connect(&data, &options)
-                .map_err(|error| connection.end(error))
-        };
-        let thread = thread::Builder::new()
-            .name("rdma-cm-connect".into())
-            .spawn(connect);
-        blocked = Some(thread.during("start a thread to connect")?);
+        blocking = Some(BlockingConnect::start(
+            connection,
+            private_data,
+            &config.options,
+        )?);
     } else {
         connection.link().connect(private_data, &config.options)?;
     }
@@ -176,12 +169,14 @@ fn handshake(
         established
             .ok_or_else(|| no_answer(endpoint.device().provider(), endpoint.peer_addr(), timeout))
     });
-    // Disconnecting would wait for that call. The link goes when the thread lets go of it.
+    // Disconnecting would wait for the answer.
     let gave_up = outcome
         .as_ref()
         .is_err_and(|error| connection.abandon(error.clone()));
-    if let Some(thread) = blocked.filter(|thread| !gave_up || thread.is_finished()) {
-        let _ = thread.join();
+    match blocking {
+        Some(blocking) if gave_up => given_up.push(blocking),
+        Some(blocking) => blocking.finish(),
+        None => {}
     }
     outcome
 }

@@ -20,9 +20,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use slab::Slab;
 
 use super::connection::Shared;
-use super::sys;
 use super::timer::Alarm;
-use crate::os::{Process, lock};
+use crate::os::{Process, lock, without_signals};
 
 const TICK: Duration = Duration::from_millis(50);
 const EVENTS_AT_ONCE: usize = 128;
@@ -104,7 +103,7 @@ impl Service {
             thread::Builder::new().name("rdma-soft".into()),
             service.clone(),
         );
-        sys::without_signals(|| thread.spawn(move || own.run()))?;
+        without_signals(|| thread.spawn(move || own.run()))?;
         Ok(service)
     }
 

@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::Duration;
-use std::{io, mem, ptr};
+use std::{io, mem};
 
 use libc::c_int;
 
@@ -70,19 +70,4 @@ pub(super) fn limit_backoff(socket: BorrowedFd<'_>, limit: Duration) -> io::Resu
 /// Leaves a client in the kernel until it has sent something, or a second has passed.
 pub(super) fn defer_accept(listener: BorrowedFd<'_>) -> io::Result<()> {
     set_tcp_option(listener, libc::TCP_DEFER_ACCEPT, 1)
-}
-
-/// Runs `spawn` so that a thread which it starts takes none of the application's signals.
-pub(super) fn without_signals<T>(spawn: impl FnOnce() -> T) -> T {
-    // SAFETY: a `sigset_t` is plain bits, and these calls touch only the two sets.
-    let previous = unsafe {
-        let (mut all, mut previous) = (mem::zeroed(), mem::zeroed());
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut previous);
-        previous
-    };
-    let result = spawn();
-    // SAFETY: `previous` is the mask that the call above gave back.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &previous, ptr::null_mut()) };
-    result
 }

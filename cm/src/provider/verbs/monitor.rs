@@ -17,10 +17,9 @@ use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType, bind, recv,
 
 use super::context::AsyncEvent;
 use super::device::{Device, removed};
-use super::ffi::without_signals;
 use super::sys::ibv_event_type;
 use crate::error::{During, Error, Result};
-use crate::os::Signal;
+use crate::os::{Signal, without_signals};
 use crate::provider::Device as _;
 
 /// There is one in a process, from the first look at its devices on.
