@@ -100,6 +100,22 @@ impl Id {
         Ok(())
     }
 
+    /// Leaves the port free for the other address family. Must come before the bind.
+    pub(super) fn keep_to_one_family(&self) -> io::Result<()> {
+        let mut on: c_int = 1;
+        let (name, value) = (sys::RDMA_OPTION_ID_AFONLY, (&raw mut on).cast());
+        // SAFETY: the id is alive, and the option is an `int`.
+        minus_one(unsafe {
+            sys::rdma_set_option(
+                self.as_ptr(),
+                sys::RDMA_OPTION_ID,
+                name,
+                value,
+                size_of::<c_int>() as _,
+            )
+        })
+    }
+
     pub(super) fn bind(&self, address: SocketAddr) -> io::Result<()> {
         let address = SockAddr::from(address);
         // SAFETY: the id is alive, and the address is only read.

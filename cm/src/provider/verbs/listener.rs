@@ -1,7 +1,7 @@
 //! A listening id.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
@@ -23,6 +23,8 @@ const PORT_ATTEMPTS: usize = 16;
 
 pub(super) struct Listener {
     id: Id,
+    /// Serves IPv4 when `id` is at `[::]`.
+    _twin: Option<Id>,
     address: SocketAddr,
     datagram: bool,
     /// None when it listens on every device, and so outlives any one.
@@ -62,7 +64,7 @@ impl Listener {
         if address.ip().is_loopback() {
             diagnosis::check_loopback(address.ip())?;
         }
-        let id = listen(address, options)?;
+        let (id, twin) = listen(address, options)?;
         let device = (!id.context().is_null())
             .then(|| Device::with_context(id.context()))
             .transpose()?;
@@ -76,6 +78,7 @@ impl Listener {
                 .map(|device| Tie::new(device, &id.channel))
                 .transpose()?,
             id,
+            _twin: twin,
             datagram: options.datagram,
         })
     }
@@ -122,19 +125,34 @@ impl provider::Listener for Listener {
     }
 }
 
-fn listen(address: SocketAddr, options: &Options) -> Result<Id> {
+/// `[::]` takes an id for each family. With one, siw would see an IPv4 client at a mapped
+/// address, find no device for that, and reject it.
+fn listen(address: SocketAddr, options: &Options) -> Result<(Id, Option<Id>)> {
     let channel = Channel::new()?;
+    let new_id = || {
+        let id = Id::new(channel.clone(), options.datagram)?;
+        id.configure(options).map(|()| id)
+    };
+    let start = |id: &Id, address| {
+        id.keep_to_one_family()?;
+        id.bind(address)?;
+        id.listen(options.backlog)
+    };
+    let both_families = address.is_ipv6() && address.ip().is_unspecified();
     let mut attempts = if address.port() == 0 {
         PORT_ATTEMPTS
     } else {
         1
     };
     loop {
-        let id = Id::new(channel.clone(), options.datagram)?;
-        id.configure(options)?;
+        let (id, twin) = (new_id()?, both_families.then(new_id).transpose()?);
         attempts -= 1;
-        match id.bind(address).and_then(|()| id.listen(options.backlog)) {
-            Ok(()) => return Ok(id),
+        let started = start(&id, address).and_then(|()| {
+            let ipv4 = (Ipv4Addr::UNSPECIFIED, id.addresses().0.port()).into();
+            twin.iter().try_for_each(|twin| start(twin, ipv4))
+        });
+        match started {
+            Ok(()) => return Ok((id, twin)),
             Err(error) if error.kind() == io::ErrorKind::AddrInUse && attempts > 0 => {}
             Err(error) => return Err(explain(error, address)?),
         }

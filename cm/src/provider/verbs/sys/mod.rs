@@ -30,5 +30,6 @@ pub fn load() -> crate::error::Result<()> {
 pub const IBV_LINK_LAYER_ETHERNET: u8 = 2;
 pub const RDMA_OPTION_ID: c_int = 0;
 pub const RDMA_OPTION_ID_TOS: c_int = 0;
+pub const RDMA_OPTION_ID_AFONLY: c_int = 2;
 pub const RDMA_OPTION_ID_ACK_TIMEOUT: c_int = 3;
 pub const RDMA_UDP_QKEY: u32 = 0x0123_4567;
