@@ -18,6 +18,8 @@ pub struct Config {
     pub(crate) transport: rdma_cm::Config,
     pub(crate) max_message_size: u32,
     pub(crate) receive_backlog: usize,
+    pub(crate) max_connections: usize,
+    pub(crate) push_backlog: usize,
     pub(crate) canceller: Option<Canceller>,
 }
 
@@ -29,6 +31,8 @@ impl Default for Config {
                 .inline_size(256),
             max_message_size: 1 << 30,
             receive_backlog: 128 << 20,
+            max_connections: 10_000,
+            push_backlog: 4 << 20,
             canceller: None,
         }
     }
@@ -49,6 +53,22 @@ impl Config {
     /// wait, once what it had been allowed has arrived: a few MiB more.
     pub fn receive_backlog(mut self, bytes: usize) -> Self {
         self.receive_backlog = bytes;
+        self
+    }
+
+    /// How many clients a [server](crate::Listener::serve) has at once. Any more are rejected with
+    /// the reason. The default is 10,000.
+    pub fn max_connections(mut self, clients: usize) -> Self {
+        self.max_connections = clients;
+        self
+    }
+
+    /// How many bytes may wait for one of a server's clients before its
+    /// [handles](crate::serve::Handle) refuse more. The default is 4 MiB.
+    ///
+    /// Each message counts as 32 bytes more than its length. As much again may be on its way out.
+    pub fn push_backlog(mut self, bytes: usize) -> Self {
+        self.push_backlog = bytes;
         self
     }
 

@@ -35,6 +35,7 @@
 //!
 //! | Folder | Job | Public types |
 //! |---|---|---|
+//! | [`serve`], `tokio` | Many connections on few threads | [`Listener::serve`], and async forms with the feature `tokio` |
 //! | `setup` | The handshake | [`connect`], [`Listener`], [`Config`] |
 //! | `connection` | The calls that you make; blocking ones are loops around the `try_` ones | [`Connection`], [`SendHalf`], [`RecvHalf`], [`ByteStream`] |
 //! | `protocol` | Frames, credits and the end, with no I/O and no clock | [`Stats`] |
@@ -49,7 +50,10 @@ mod connection;
 mod error;
 mod link;
 mod protocol;
+pub mod serve;
 mod setup;
+#[cfg(feature = "tokio")]
+pub mod tokio;
 
 pub use bytes::Bytes;
 pub use config::Config;

@@ -122,6 +122,26 @@ impl Listener {
         self.admit_first(|| self.listener.try_get_request()?.ok_or(Error::WouldBlock))
     }
 
+    /// For a server that has `connected` clients: answers one request. `None` if that was a no.
+    pub(crate) fn try_accept_beside(&self, connected: usize) -> Result<Option<Connection>> {
+        let request = self.listener.try_get_request()?.ok_or(Error::WouldBlock)?;
+        let (client, limit) = (request.peer_addr(), self.config.max_connections);
+        let admitted = match connected < limit {
+            true => self.admit(request).map_err(|error| error.to_string()),
+            false => {
+                let reason = format!("the server is at its limit of {limit} connections");
+                reject(request, &reason);
+                Err(reason)
+            }
+        };
+        let warn = |reason: &String| log::warn!("turned {client} away: {reason}");
+        Ok(admitted.inspect_err(warn).ok())
+    }
+
+    pub(crate) fn config(&self) -> &Config {
+        &self.config
+    }
+
     fn admit_first(&self, next: impl Fn() -> Result<ConnectRequest>) -> Result<Connection> {
         loop {
             let request = next()?;
@@ -137,10 +157,7 @@ impl Listener {
         let (peer, reserve) = match prepare(&mut request) {
             Ok(prepared) => prepared,
             Err(error) => {
-                let mut reason = error.to_string().into_bytes();
-                reason.truncate(LONGEST_REASON);
-                // If this fails, the client has gone.
-                let _ = request.reject(&reason);
+                reject(request, &error.to_string());
                 return Err(error);
             }
         };
@@ -152,6 +169,11 @@ impl Listener {
         let session = Session::new(link, hello, peer, self.config.receive_backlog);
         Ok(Connection::new(session, &self.config))
     }
+}
+
+fn reject(request: ConnectRequest, reason: &str) {
+    // If this fails, the client has gone.
+    let _ = request.reject(&reason.as_bytes()[..reason.len().min(LONGEST_REASON)]);
 }
 
 fn prepare(request: &mut ConnectRequest) -> Result<(Hello, Reserve)> {

@@ -42,33 +42,39 @@ pub(super) fn runtime() -> Result<Handle> {
 
 /// A value whose drop may block, and so happens on a thread for blocking work. A runtime that
 /// shuts down finishes those drops first, so last messages still get their time.
-pub(super) struct DropElsewhere<T: Send + 'static>(Option<T>);
+pub(super) struct DropElsewhere<T: Send + 'static> {
+    value: Option<T>,
+    pub may_block: bool,
+}
 
 const THERE: &str = "the value is there until it is consumed";
 
 impl<T: Send + 'static> DropElsewhere<T> {
     pub fn new(value: T) -> Self {
-        Self(Some(value))
+        let (value, may_block) = (Some(value), true);
+        Self { value, may_block }
     }
 
     #[inline]
     pub fn get(&self) -> &T {
-        self.0.as_ref().expect(THERE)
+        self.value.as_ref().expect(THERE)
     }
 
     #[inline]
     pub fn get_mut(&mut self) -> &mut T {
-        self.0.as_mut().expect(THERE)
+        self.value.as_mut().expect(THERE)
     }
 
     pub fn into_inner(mut self) -> T {
-        self.0.take().expect(THERE)
+        self.value.take().expect(THERE)
     }
 }
 
 impl<T: Send + 'static> Drop for DropElsewhere<T> {
     fn drop(&mut self) {
-        if let (Some(value), Ok(runtime)) = (self.0.take(), Handle::try_current()) {
+        if self.may_block
+            && let (Some(value), Ok(runtime)) = (self.value.take(), Handle::try_current())
+        {
             runtime.spawn_blocking(move || drop(value));
         }
     }

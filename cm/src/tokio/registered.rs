@@ -46,6 +46,14 @@ impl<T: Send + 'static> Registered<T> {
         Ok(Self { fd, value })
     }
 
+    /// For a value whose drop never blocks, and should be over when it returns, as for a listener
+    /// that frees its port.
+    #[must_use]
+    pub fn dropped_in_place(mut self) -> Self {
+        self.value.may_block = false;
+        self
+    }
+
     /// Polls for what `step` makes. `step` must not block, and returns `None` only when it is safe
     /// to sleep on the descriptor. Only the last task to poll is woken.
     ///

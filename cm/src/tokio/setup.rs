@@ -10,7 +10,7 @@ use crate::{Config, Error, Result};
 
 /// A [`Listener`](crate::Listener) whose waits are async. Tasks can share it.
 #[derive(Debug)]
-pub struct Listener(Option<Registered<crate::Listener>>);
+pub struct Listener(Registered<crate::Listener>);
 
 impl Listener {
     /// Listens at `address`. Cancel-safe: a dropped future frees the port.
@@ -33,7 +33,7 @@ impl Listener {
     /// As [`Registered::new`].
     pub fn new(blocking: crate::Listener) -> Result<Self> {
         let registered = Registered::new(blocking, |listener| Ok::<_, Error>(listener.as_fd()));
-        registered.map(Some).map(Self)
+        Ok(Self(registered?.dropped_in_place()))
     }
 
     /// Waits for a client to ask to connect. Cancel-safe: a dropped future has taken no request.
@@ -42,19 +42,8 @@ impl Listener {
     ///
     /// Only if the listener itself is broken.
     pub async fn get_request(&self) -> Result<ConnectRequest> {
-        let request = (self.registered()).step_shared(crate::Listener::try_get_request);
+        let request = self.0.step_shared(crate::Listener::try_get_request);
         request.await.map(ConnectRequest)
-    }
-
-    fn registered(&self) -> &Registered<crate::Listener> {
-        self.0.as_ref().expect("it is there until the drop")
-    }
-}
-
-impl Drop for Listener {
-    fn drop(&mut self) {
-        // This does not block, and the port must be free when it returns.
-        drop(self.0.take().map(Registered::into_inner));
     }
 }
 
@@ -62,7 +51,7 @@ impl Deref for Listener {
     type Target = crate::Listener;
 
     fn deref(&self) -> &Self::Target {
-        self.registered()
+        &self.0
     }
 }
 

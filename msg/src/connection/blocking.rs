@@ -12,7 +12,7 @@ use crate::{Canceller, Error, Result};
 type Live = Session<DeviceLink>;
 
 /// A connection, or a half of one.
-pub(super) trait Driver {
+pub(crate) trait Driver {
     fn with_core<T>(&mut self, call: impl FnOnce(&mut Core) -> T) -> T;
 
     fn current_canceller(&self) -> Option<&Canceller>;

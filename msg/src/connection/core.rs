@@ -9,7 +9,7 @@ use crate::{Error, Interest, Result, Stats};
 /// How long nothing must have been sent before a busy connection's memory is given back.
 const QUIET: Duration = Duration::from_secs(1);
 
-pub(super) struct Core {
+pub(crate) struct Core {
     pub session: Session<DeviceLink>,
     /// The link's progress when a sending call was last turned away.
     refused_at: Option<u64>,
@@ -35,10 +35,10 @@ impl Core {
 
     /// Runs a sending step, so that [`Interest::SEND`] can tell when to repeat it.
     #[inline]
-    pub fn sending(
+    pub fn sending<T>(
         &mut self,
-        step: impl FnOnce(&mut Session<DeviceLink>) -> Result<()>,
-    ) -> Result<()> {
+        step: impl FnOnce(&mut Session<DeviceLink>) -> Result<T>,
+    ) -> Result<T> {
         let outcome = step(&mut self.session);
         if let Err(Error::WouldBlock) = outcome {
             self.refused_at = Some(self.session.link.progress);
@@ -79,7 +79,14 @@ impl Core {
             return Err(cause);
         }
         let link = &mut self.session.link;
-        match link.endpoint.prepare_to_wait_until(link.interest(), rest) {
+        let prepared = match link.endpoint.prepare_to_wait_until(link.interest(), rest) {
+            // The timer takes a descriptor, and resting is not worth failing for.
+            Err(rdma_cm::Error::Os { .. }) if rest.is_some() => {
+                link.endpoint.prepare_to_wait_for(link.interest())
+            }
+            prepared => prepared,
+        };
+        match prepared {
             Ok(true) => return Ok(true),
             Ok(false) => {
                 // The send queue says only once that it has room again.

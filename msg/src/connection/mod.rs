@@ -13,4 +13,6 @@ pub use halves::{RecvHalf, SendHalf};
 pub use stream::ByteStream;
 pub use whole::Connection;
 
-use self::core::Core;
+pub(crate) use self::core::Core;
+#[cfg(feature = "tokio")]
+pub(crate) use blocking::Driver;

@@ -155,6 +155,26 @@ impl Connection {
         self.canceller = canceller;
     }
 
+    pub(crate) fn endpoint(&self) -> &rdma_cm::Endpoint {
+        &self.core.session.link.endpoint
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.core.session.ended().is_some()
+    }
+
+    /// A number that changes whenever a call that was turned away might now succeed.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn progress(&self) -> u64 {
+        self.core.session.link.progress
+    }
+
+    /// What a drop does, without blocking. After `false`, sleep on the descriptor and repeat it.
+    pub(crate) fn try_leave(&mut self) -> bool {
+        self.core.session.leave();
+        (self.core.session.link.endpoint.try_disconnect()).unwrap_or(true)
+    }
+
     fn close_within(mut self, timeout: Option<Duration>) -> Result<()> {
         let doing = "closing; the last messages may not have arrived";
         self.block_sending(doing, timeout, Session::try_close)

@@ -62,6 +62,22 @@ impl<L: Link> Session<L> {
         self.submit(message, Self::pack)
     }
 
+    /// Sends, as a message, as much of `bytes` as one frame takes now, and returns how much.
+    #[cfg(feature = "tokio")]
+    pub fn send_some(&mut self, bytes: &[u8]) -> Result<usize> {
+        const OVERHEAD: usize = Header::SIZE + PREFIX;
+        let wanted = OVERHEAD + bytes.len().min(self.max_message_size.max(1));
+        self.with_fresh_credits(|session| {
+            session.flush()?;
+            session.demand.need(wanted);
+            session.open_frame(wanted)
+        })?;
+        let bytes = &bytes[..self.frame_room.min(wanted) - OVERHEAD];
+        let mut message = bytes.into();
+        let outcome = self.send(&mut message);
+        self.adopt(&message, outcome).map(|()| bytes.len())
+    }
+
     /// Gives up on `message`. The peer will drop what it has of it.
     #[cold]
     pub fn withdraw(&mut self, message: &Outgoing<'_>) {

@@ -248,7 +248,8 @@ impl<L: Link> Session<L> {
         self.acknowledge |= self.unacknowledged;
         let confirmed = self.try_finish().and_then(|()| {
             let confirmed = self.link.confirm();
-            self.note(confirmed)
+            // After the end no answer can come.
+            (self.note(confirmed)).or_else(|error| self.check_unbroken().and(Err(error)))
         });
         match confirmed {
             Ok(()) => {}
