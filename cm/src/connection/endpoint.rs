@@ -112,6 +112,8 @@ impl Endpoint {
 
     /// Splits it for two threads, which can then post and wait without disturbing each other.
     /// The connection lasts until both halves are dropped, or one of them ends it.
+    ///
+    /// On the soft provider this takes a descriptor. If there is none, both halves report that.
     pub fn split(self) -> (SendHalf, RecvHalf) {
         super::halves::split(self.into_parts())
     }

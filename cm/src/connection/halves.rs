@@ -16,6 +16,12 @@ use crate::{
 };
 
 pub(super) fn split(Parts { waiter, send, recv }: Parts) -> (SendHalf, RecvHalf) {
+    let connection = &waiter.connection;
+    if connection.check_process().is_ok()
+        && let Err(error) = connection.link().separate_queues()
+    {
+        connection.end(error);
+    }
     let mut receiver = RecvHalf {
         waiter: waiter.twin(),
         queue: Box::new(recv),

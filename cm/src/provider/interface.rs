@@ -199,6 +199,11 @@ pub(crate) trait Link: Send + Sync {
     /// [`Sources::STATE`] alone calls only `next_event`.
     fn watches(&self, sources: Sources) -> Watches<'_>;
 
+    /// From now on, two threads may sleep on the two queues at once.
+    fn separate_queues(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// The sources that may have news now, for a caller that is not going to sleep and will
     /// poll next. `None` if only the descriptors can tell.
     fn pending(&self) -> Option<Sources> {

@@ -179,6 +179,10 @@ impl provider::Link for Link {
         [socket, send, recv, end]
     }
 
+    fn separate_queues(&self) -> Result<()> {
+        self.shared.lock().separate_queues()
+    }
+
     fn pending(&self) -> Option<Sources> {
         Some(self.shared.lock().pending())
     }

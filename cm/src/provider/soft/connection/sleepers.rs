@@ -3,6 +3,9 @@
 //! A sleeper watches the socket and its queue's eventfd. The eventfd covers what the socket
 //! cannot: another thread took the bytes, the socket must be watched for something else, or the
 //! connection has ended.
+//!
+//! Until a connection is split it has only one sleeper, so the two queues share an eventfd. That
+//! is then readable only for the queues that the sleeper last asked about.
 
 use std::mem;
 use std::sync::{Arc, OnceLock};
@@ -11,31 +14,47 @@ use rustix::event::PollFlags;
 
 use super::{Actor, Connection, Phase};
 use crate::error::Result;
-use crate::os::Signal;
+use crate::os::{Signal, get_or_try_init};
 use crate::provider::{Event, Queue, Sources};
 
 const QUEUES: [Queue; 2] = [Queue::Send, Queue::Recv];
 
+const SEND: usize = Queue::Send as usize;
+const RECV: usize = Queue::Recv as usize;
 /// After the queues' channels comes one for a sleeper that waits for nothing but the end.
 const END_ONLY: usize = 2;
 const CHANNELS: usize = 3;
 const SOURCES: [Sources; CHANNELS] = [Sources::SEND, Sources::RECV, Sources::STATE];
 
-/// An eventfd for each channel. Few connections ever need the last.
+/// An eventfd for each channel. Few connections ever need more than the receive queue's.
 pub(crate) struct Signals([OnceLock<Signal>; CHANNELS]);
 
 impl Signals {
     pub(crate) fn new() -> Result<Self> {
-        let (send, recv) = (Signal::new()?, Signal::new()?);
-        Ok(Self([send.into(), recv.into(), OnceLock::new()]))
+        Ok(Self([
+            OnceLock::new(),
+            Signal::new()?.into(),
+            OnceLock::new(),
+        ]))
+    }
+
+    /// Which eventfd tells of `channel`.
+    fn slot(&self, channel: usize) -> usize {
+        match channel == SEND && self.0[SEND].get().is_none() {
+            true => RECV,
+            false => channel,
+        }
     }
 
     /// The eventfds that `agenda` names, each with what it tells of.
     pub(crate) fn of(&self, agenda: &Agenda) -> [Option<(&Signal, Sources)>; CHANNELS] {
-        std::array::from_fn(|channel| {
-            let signal = self.0[channel].get().filter(|_| agenda.channels[channel])?;
-            Some((signal, SOURCES[channel] | Sources::STATE))
-        })
+        let mut all = [None; CHANNELS];
+        for channel in (0..CHANNELS).filter(|&channel| agenda.channels[channel]) {
+            let slot = self.slot(channel);
+            let known = all[slot].map_or(Sources::STATE, |(_, sources)| sources);
+            all[slot] = (self.0[slot].get()).map(|signal| (signal, known | SOURCES[channel]));
+        }
+        all
     }
 }
 
@@ -50,8 +69,12 @@ struct Channel {
     armed: bool,
     /// An event is queued.
     event: bool,
-    /// The eventfd is readable.
+    /// Its sleeper has to look again.
     raised: bool,
+    /// The sleeper that it shares an eventfd with has not asked about it.
+    muted: bool,
+    /// The eventfd of the same number is readable.
+    readable: bool,
     /// What this channel's sleeper was last told to watch the socket for.
     told: Option<PollFlags>,
 }
@@ -74,13 +97,37 @@ impl Sleepers {
     }
 
     fn set_raised(&mut self, channel: usize, raised: bool) {
-        if self.channels[channel].raised != raised
-            && let Some(signal) = (self.signals.as_ref()).and_then(|all| all.0[channel].get())
-        {
-            self.channels[channel].raised = raised;
-            match raised {
-                true => signal.raise(),
-                false => signal.clear(),
+        if mem::replace(&mut self.channels[channel].raised, raised) != raised {
+            self.show(channel);
+        }
+    }
+
+    /// Brings `channel`'s eventfd up to date. News makes an edge even if it is readable already.
+    fn show(&mut self, channel: usize) {
+        let Some(signals) = &self.signals else {
+            return self.channels[channel].raised = false;
+        };
+        let slot = signals.slot(channel);
+        let Some(signal) = signals.0[slot].get() else {
+            return self.channels[channel].raised = false;
+        };
+        let has_news = |at: usize| self.channels[at].raised && !self.channels[at].muted;
+        let is_news = has_news(channel);
+        let readable = (0..CHANNELS).any(|other| signals.slot(other) == slot && has_news(other));
+        if mem::replace(&mut self.channels[slot].readable, readable) && !readable {
+            signal.clear();
+        } else if is_news {
+            signal.raise();
+        }
+    }
+
+    /// While the queues share an eventfd: lets only those in `asked` make it readable.
+    fn listen_to(&mut self, asked: [bool; CHANNELS]) {
+        let shared = (self.signals.as_ref()).is_some_and(|signals| signals.slot(SEND) == RECV);
+        for channel in [SEND, RECV] {
+            let muted = shared && !asked[channel];
+            if mem::replace(&mut self.channels[channel].muted, muted) != muted {
+                self.show(channel);
             }
         }
     }
@@ -141,6 +188,18 @@ impl Connection {
         }
     }
 
+    /// Gives the send queue an eventfd of its own. Nobody is asleep.
+    pub(crate) fn separate_queues(&mut self) -> Result<()> {
+        if let Some(signals) = &self.sleepers.signals {
+            get_or_try_init(&signals.0[SEND], Signal::new)?;
+        }
+        for channel in [SEND, RECV] {
+            self.sleepers.channels[channel].muted = false;
+            self.sleepers.show(channel);
+        }
+        Ok(())
+    }
+
     pub(crate) fn arm(&mut self, queue: Queue) {
         self.sleepers.channels[queue as usize].armed = true;
     }
@@ -193,6 +252,7 @@ impl Connection {
             self.outwait_departure();
             self.settle(Actor::Caller);
         }
+        self.sleepers.listen_to(channels);
         // Winding down is the service thread's work.
         let socket = match self.has_ended() {
             true => PollFlags::empty(),
