@@ -10,6 +10,7 @@ pub enum Unit {
     Nanos,
     Instructions,
     PercentOfCore,
+    Each,
     PerSecond,
     MibPerSecond,
 }
@@ -20,6 +21,7 @@ impl Unit {
             Self::Micros => "us",
             Self::Nanos => "ns",
             Self::Instructions => "instructions",
+            Self::Each => "for each",
             Self::PercentOfCore => "% of a core",
             Self::PerSecond => "/s",
             Self::MibPerSecond => "MiB/s",

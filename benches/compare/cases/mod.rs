@@ -1,5 +1,6 @@
 //! What is measured, against whom, and with what goal.
 
+mod many;
 mod resources;
 mod round_trips;
 mod verbs;
@@ -9,10 +10,15 @@ use crate::contenders::MIB;
 use crate::launch::Bench;
 
 pub fn all(bench: &Bench) -> Vec<Case> {
-    [round_trips::cases, verbs::cases, resources::cases]
-        .into_iter()
-        .flat_map(|cases| cases(bench))
-        .collect()
+    [
+        round_trips::cases,
+        verbs::cases,
+        resources::cases,
+        many::cases,
+    ]
+    .into_iter()
+    .flat_map(|cases| cases(bench))
+    .collect()
 }
 
 fn size_name(size: usize) -> String {

@@ -1,6 +1,7 @@
 //! The two ends of each measurement that no example covers. A client prints one figure.
 
 mod instructions;
+mod many;
 mod one_sided;
 mod resources;
 mod sends;
@@ -45,6 +46,11 @@ enum Job {
     NullSend,
     NullPostSend,
     NullPostRecv,
+    ServerIdle,
+    ServerDescriptors,
+    ServerResident,
+    ServerPinned,
+    MessagesSleeping,
     TcpRoundTrip,
     TcpStream,
 }
@@ -68,6 +74,11 @@ pub fn run(args: &Args) -> Result<()> {
         Job::RawVerbs | Job::NullSend | Job::NullPostSend | Job::NullPostRecv => {
             instructions::run(args)
         }
+        Job::ServerIdle => many::idle(args),
+        Job::ServerDescriptors => many::descriptors(args),
+        Job::ServerResident => many::bytes(args, "VmRSS:"),
+        Job::ServerPinned => many::bytes(args, "VmPin:"),
+        Job::MessagesSleeping => many::messages_sleeping(args),
         Job::TcpRoundTrip => tcp::round_trip(args),
         Job::TcpStream => tcp::stream(args),
     }?;
