@@ -181,6 +181,7 @@ impl<L: Link> Session<L> {
 
     #[inline]
     fn flush(&mut self) -> Result<()> {
+        self.batch = 0;
         self.push_unfinished()?;
         match self.has_packed() {
             true => self.emit(Piece::EMPTY, false),
@@ -218,8 +219,10 @@ impl<L: Link> Session<L> {
                 return self.push(message);
             }
             if self.has_packed() {
-                self.demand.need((4 * self.frame_room).min(PACK));
+                let batch = (self.batch + self.frame.len()).min(PACK);
+                self.demand.need((2 * batch).min(PACK));
                 self.emit(Piece::EMPTY, false)?;
+                self.batch = batch;
             }
             self.open_frame(PACK)?;
             if !fits(self) {

@@ -57,6 +57,8 @@ pub struct Session<L> {
     pub(super) frame: Vec<u8>,
     /// How long `frame` may get, once it has a body.
     pub(super) frame_room: usize,
+    /// What has been packed into full frames since the last flush.
+    pub(super) batch: usize,
     /// A message that `try_send` accepted, and how much of it has gone.
     pub(super) unfinished: Option<(Bytes, usize)>,
     pub(super) mid_message: bool,
@@ -99,6 +101,7 @@ impl<L: Link> Session<L> {
             demand: Demand::NONE,
             frame: vec![0; Header::SIZE],
             frame_room: 0,
+            batch: 0,
             unfinished: None,
             mid_message: false,
             withdraw_due: false,
