@@ -60,5 +60,8 @@ pub use config::Config;
 pub use connection::{ByteStream, Connection, RecvHalf, SendHalf};
 pub use error::{Error, Result};
 pub use protocol::Stats;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub use protocol::simulation::fuzz;
 pub use rdma_cm::{self, Canceller, Interest, Provider, Spin};
 pub use setup::{Listener, connect, connect_with};

@@ -6,8 +6,9 @@ mod inbox;
 mod receiving;
 mod sending;
 mod session;
-#[cfg(test)]
-mod simulation;
+#[cfg(any(test, fuzzing))]
+#[cfg_attr(fuzzing, allow(dead_code))]
+pub(crate) mod simulation;
 mod sizing;
 #[cfg(test)]
 mod tests;

@@ -254,14 +254,13 @@ impl<L: Link> Session<L> {
             // After the end no answer can come.
             (self.note(confirmed)).or_else(|error| self.check_unbroken().and(Err(error)))
         });
-        match confirmed {
-            Ok(()) => {}
-            Err(Error::WouldBlock) => return Err(Error::WouldBlock),
+        if confirmed.is_err() {
             // A peer that has all our messages may leave before its device has answered. Its
-            // last frames tell.
-            Err(_) if self.ended.is_none() => return Err(Error::WouldBlock),
-            Err(Error::PeerLeft) if self.is_all_seen() => {}
-            Err(error) => return Err(error),
+            // last frames tell, so a failure waits for them.
+            match self.ended.clone().ok_or(Error::WouldBlock)? {
+                Error::PeerLeft if self.is_all_seen() => {}
+                cause => return Err(cause),
+            }
         }
         self.closed = true;
         self.end(Error::Transport(rdma_cm::Error::Closed));

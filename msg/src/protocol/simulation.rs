@@ -186,15 +186,12 @@ impl Link for Checked {
         Ok(())
     }
 
+    /// As on a device, a Read that the end overtakes just never succeeds.
     fn confirm(&mut self) -> Result<()> {
         let port = self.port();
-        match (
-            port.down,
-            port.outbound.is_empty() && !self.theirs.0.borrow().down,
-        ) {
-            (true, _) => Err(Error::PeerLeft),
-            (_, true) => Ok(()),
-            (_, false) => Err(Error::WouldBlock),
+        match port.outbound.is_empty() && !port.down && !self.theirs.0.borrow().down {
+            true => Ok(()),
+            false => Err(Error::WouldBlock),
         }
     }
 
@@ -234,4 +231,16 @@ pub fn withstand(frames: impl Iterator<Item = Vec<u8>>) {
         assert!(returned <= arrived);
     }
     let _ = server.try_close();
+}
+
+/// For the fuzzer: `input` as a handshake, and as frames that each follow a byte of length.
+#[cfg(fuzzing)]
+pub fn fuzz(mut input: &[u8]) {
+    if let Ok(hello) = Hello::parse(input) {
+        assert_eq!(Hello::parse(&hello.encode()).ok(), Some(hello));
+    }
+    withstand(std::iter::from_fn(|| {
+        let length = usize::from(*input.split_off_first()?);
+        Some(input.split_off(..length)?.to_vec())
+    }));
 }
