@@ -43,6 +43,9 @@ struct Args {
     /// Wait for each message to come back
     #[arg(long, group = "mode")]
     pingpong: bool,
+    /// Use `send`, with sizes from 0 to --size, as many in each doubling
+    #[arg(long, group = "mode")]
+    mixed: bool,
     /// Print one line of JSON
     #[arg(long)]
     json: bool,
@@ -75,12 +78,17 @@ fn serve(listener: &Listener) -> Result<()> {
         let request = String::from_utf8_lossy(&request);
         let (mode, size, count) = parse_request(&request).context("the client is not `stream`")?;
         let mut buffer = vec![0; if mode == "bytes" { size } else { 0 }];
-        for _ in 0..count {
+        for round in 0..count {
             if mode == "bytes" {
                 stream.read_exact(&mut buffer)?;
                 continue;
             }
             let message = next(stream.get_mut())?;
+            let size = if mode == "mixed" {
+                mixed(size, round)
+            } else {
+                size
+            };
             ensure!(message.len() == size, "a message has the wrong length");
             if mode == "pingpong" {
                 stream.get_mut().send(message)?;
@@ -97,6 +105,14 @@ fn parse_request(request: &str) -> Option<(&str, usize, u64)> {
     (size <= MAX_SIZE as usize).then_some((mode, size, words.next()?.parse().ok()?))
 }
 
+/// The size of one message in a mixed run: scattered, and the same at both ends.
+fn mixed(largest: usize, round: u64) -> usize {
+    let random = (round + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let random = (random ^ (random >> 29)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let fraction = (random >> 11) as f64 / (1u64 << 53) as f64;
+    (largest as f64 + 1.0).powf(fraction) as usize - 1
+}
+
 fn next(connection: &mut Connection) -> Result<Bytes> {
     connection.recv()?.context("the peer finished early")
 }
@@ -106,6 +122,7 @@ fn measure(address: impl ToSocketAddrs + Debug, args: &Args) -> Result<()> {
         Args { batch: true, .. } => "feed",
         Args { bytes: true, .. } => "bytes",
         Args { pingpong: true, .. } => "pingpong",
+        Args { mixed: true, .. } => "mixed",
         _ => "send",
     };
     let message: Bytes = (0..251).cycle().take(args.size as usize).collect();
@@ -114,7 +131,14 @@ fn measure(address: impl ToSocketAddrs + Debug, args: &Args) -> Result<()> {
     let before = stream.get_ref().stats();
     let start = Instant::now();
     let nanos = run(&mut stream, mode, &message, args.count)?;
-    let rate = args.count as f64 / start.elapsed().as_secs_f64();
+    let seconds = start.elapsed().as_secs_f64();
+    let rate = args.count as f64 / seconds;
+    let bytes: u64 = match args.mixed {
+        true => (0..args.count)
+            .map(|round| mixed(message.len(), round) as u64)
+            .sum(),
+        false => args.count * u64::from(args.size),
+    };
 
     let connection = stream.into_inner();
     let after = connection.stats();
@@ -124,7 +148,7 @@ fn measure(address: impl ToSocketAddrs + Debug, args: &Args) -> Result<()> {
         ("size", json!(args.size)),
         ("count", json!(args.count)),
         ("messages_per_s", json!((rate * 100.0).round() / 100.0)),
-        ("bytes_per_s", json!((rate * f64::from(args.size)) as u64)),
+        ("bytes_per_s", json!((bytes as f64 / seconds) as u64)),
         ("frames", json!(after.frames_sent - before.frames_sent)),
         (
             "credit_stalls",
@@ -152,6 +176,7 @@ fn run(stream: &mut ByteStream, mode: &str, message: &Bytes, count: u64) -> Resu
     for round in 0..count {
         match mode {
             "send" => stream.get_mut().send(message.clone())?,
+            "mixed" => (stream.get_mut()).send(message.slice(..mixed(message.len(), round)))?,
             "feed" => stream.get_mut().feed(message)?,
             "bytes" => stream.write_all(message)?,
             _ => {

@@ -1,6 +1,7 @@
 //! What is measured, against whom, and with what goal.
 
 mod many;
+mod messages;
 mod resources;
 mod round_trips;
 mod verbs;
@@ -12,6 +13,7 @@ use crate::launch::Bench;
 pub fn all(bench: &Bench) -> Vec<Case> {
     [
         round_trips::cases,
+        messages::cases,
         verbs::cases,
         resources::cases,
         many::cases,
