@@ -16,7 +16,7 @@ macro_rules! recv_methods {
         #[inline]
         #[doc(alias("rdma_post_recv", "ibv_post_recv"))]
         pub fn post_recv(&mut self, buffer: Buffer) -> Result<WorkId, PostError<Buffer>> {
-            Sink::post_one(buffer, |sink| self.recv_queue().post(sink))
+            self.recv_queue().post_one(buffer)
         }
 
         /// Posts one receive that fills `buffers` in turn.

@@ -144,6 +144,40 @@ impl Sender {
 }
 
 impl RecvCompletion {
+    /// For a message of `length` bytes, of which `buffer` has the first.
+    #[inline(always)]
+    pub(super) fn new(
+        id: u64,
+        mut buffer: Buffer,
+        completion: &WorkCompletion,
+        length: u32,
+    ) -> Self {
+        let write_notice = completion.opcode == WorkCompletion::WRITE_NOTICE;
+        buffer.filled(if write_notice { 0 } else { length as usize });
+        let has_immediate = completion.flags & WorkCompletion::WITH_IMMEDIATE != 0;
+        let immediate = has_immediate.then_some(u32::from_be(completion.immediate));
+        Self {
+            id: WorkId(id),
+            buffer,
+            length,
+            immediate,
+            write_notice,
+            extra: Extra::Nothing,
+        }
+    }
+
+    /// Adds the buffers that have the rest of the message.
+    pub(super) fn scatter(&mut self, mut more: Vec<Buffer>) {
+        let mut left = if self.write_notice {
+            0
+        } else {
+            self.byte_len() - self.buffer.len()
+        };
+        more.iter_mut()
+            .for_each(|buffer| left -= buffer.filled(left));
+        self.extra = Extra::MoreBuffers(more);
+    }
+
     /// What the post returned.
     #[inline]
     pub fn id(&self) -> WorkId {

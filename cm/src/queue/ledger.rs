@@ -69,6 +69,26 @@ impl<T> Ledger<T> {
         true
     }
 
+    #[inline]
+    pub fn any_in_flight(&self) -> bool {
+        !self.entries.is_empty() || self.passed < self.posted
+    }
+
+    /// The oldest entry, if it is `id`'s and no later request has overtaken it.
+    #[inline]
+    pub fn oldest_awaiting(&self, id: u64) -> Option<&T> {
+        let oldest = self.entries.front()?;
+        (oldest.id == id && oldest.awaits_completion && id >= self.passed).then_some(&oldest.value)
+    }
+
+    /// `complete` and `retire` in one, for what `oldest_awaiting` found.
+    #[inline]
+    pub fn complete_oldest(&mut self) -> Option<(u64, T)> {
+        let oldest = self.entries.pop_front()?;
+        self.passed = oldest.id + 1;
+        Some((oldest.id, oldest.value))
+    }
+
     /// Removes the oldest entry, if the device has finished with it.
     #[inline]
     pub fn retire(&mut self) -> Option<(u64, T)> {
@@ -114,7 +134,12 @@ mod tests {
             for index in order.iter().take(pending.len()) {
                 let id = pending.remove(index.index(pending.len()));
                 highest = highest.max(id);
-                prop_assert!(ledger.complete(id));
+                if ledger.oldest_awaiting(id).is_some() {
+                    prop_assert_eq!(ledger.complete_oldest().map(|(id, _)| id), expected.pop_front());
+                    prop_assert!(ledger.retire().is_none());
+                } else {
+                    prop_assert!(ledger.complete(id));
+                }
                 prop_assert!(!ledger.complete(id));
                 while let Some((id, value)) = ledger.retire() {
                     prop_assert_eq!((Some(id), value), (expected.pop_front(), id));

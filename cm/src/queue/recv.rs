@@ -1,19 +1,23 @@
 //! The receive queue.
 
 use std::collections::VecDeque;
-use std::mem;
 use std::sync::Arc;
+use std::{iter, mem};
 
 use super::completion::{Extra, Sender};
 use super::{CompletionQueue, Readiness, Sink};
 use crate::connection::{Connection, FLUSH_BOUND};
 use crate::provider::{DATAGRAM_HEADER, PostFailure, Queue, Segment};
-use crate::{Buffer, Error, PostError, RecvCompletion, Result, Route, Status, WorkId};
+use crate::{Buffer, Domain, Error, PostError, RecvCompletion, Result, Route, Status, WorkId};
+
+const FOUND: &str = "`poll` found a completion for it";
 
 pub(crate) struct RecvQueue {
     pub cq: CompletionQueue,
     /// The receives that the device has, oldest first. Empty with a shared queue.
-    posted: VecDeque<Sink>,
+    posted: VecDeque<Buffer>,
+    /// The other buffers of those that scatter, by number.
+    scattered: VecDeque<(u64, Vec<Buffer>)>,
     /// The number of the oldest.
     oldest: u64,
     next_id: u64,
@@ -31,6 +35,7 @@ impl RecvQueue {
             plain: !connection.datagram && connection.shared_queue.is_none(),
             cq: CompletionQueue::new(connection, Queue::Recv),
             posted: VecDeque::new(),
+            scattered: VecDeque::new(),
             oldest: 0,
             next_id: 0,
             depth: depth as usize,
@@ -46,16 +51,25 @@ impl RecvQueue {
     }
 
     #[inline]
-    pub fn post(&mut self, sink: Sink) -> Result<WorkId, PostError<Sink>> {
-        let usual = self.plain && self.posted.len() < self.depth;
-        if !usual || self.cq.is_finished() || !self.cq.connection.is_live() {
-            return self.post_unusual(sink);
+    pub fn post_one(&mut self, buffer: Buffer) -> Result<WorkId, PostError<Buffer>> {
+        let connection = &*self.cq.connection;
+        let usual = self.plain
+            && self.posted.len() < self.depth
+            && !self.cq.is_finished()
+            && connection.is_live()
+            && *buffer.domain() == connection.domain
+            && buffer.capacity() <= Domain::MAX_BUFFER_SIZE;
+        if !usual {
+            return Sink::post_one(buffer, |sink| self.post(sink));
         }
-        self.submit(sink, None)
+        let outcome = self.submit(&[buffer.segment(buffer.capacity())]);
+        self.settle(outcome, buffer, |queue, buffer| {
+            queue.posted.push_back(buffer)
+        })
     }
 
-    #[inline(never)]
-    fn post_unusual(&mut self, sink: Sink) -> Result<WorkId, PostError<Sink>> {
+    /// Posts any kind of receive, in any state.
+    pub fn post(&mut self, sink: Sink) -> Result<WorkId, PostError<Sink>> {
         let connection = &self.cq.connection;
         if let Err(inherited) = connection.check_process() {
             return Err(PostError::new(inherited, sink));
@@ -75,51 +89,63 @@ impl RecvQueue {
             self.next_id += 1;
             return Ok(WorkId(self.next_id - 1));
         }
-        match self
-            .spare_headers
-            .pop()
-            .map_or_else(|| connection.domain.alloc(DATAGRAM_HEADER), Ok)
-        {
-            Ok(header) => self.submit(sink, Some(header)),
+        let header = connection.datagram.then(|| {
+            self.spare_headers
+                .pop()
+                .map_or_else(|| connection.domain.alloc(DATAGRAM_HEADER), Ok)
+        });
+        let submitted = header.transpose().and_then(|header| {
+            let outcome = match &header {
+                None => sink.with_segments(&connection.domain, connection.segments, |all| {
+                    self.submit(all)
+                }),
+                Some(header) => sink.with_segments(&connection.domain, 1, |body| {
+                    self.submit(&[header.segment(DATAGRAM_HEADER), body[0]])
+                }),
+            };
+            Ok((outcome?, header))
+        });
+        match submitted {
+            Ok((outcome, header)) => self.settle(outcome, sink, |queue, Sink { first, more }| {
+                queue.posted.push_back(first);
+                queue
+                    .scattered
+                    .extend((!more.is_empty()).then_some((queue.next_id, more)));
+                queue.headers.extend(header);
+            }),
             Err(error) => Err(PostError::new(error, sink)),
         }
     }
 
-    #[inline]
-    fn submit(&mut self, sink: Sink, header: Option<Buffer>) -> Result<WorkId, PostError<Sink>> {
-        let (connection, id) = (&*self.cq.connection, self.next_id);
-        // SAFETY: there is room. The buffers go into `posted` and `headers`, and leave those
-        // only with their completion or, through `Drop`, after the link.
-        let post = |segments: &[Segment]| unsafe { connection.link().post_recv(id, segments) };
-        let outcome = match &header {
-            None => sink.with_segments(&connection.domain, connection.segments, post),
-            Some(header) => sink.with_segments(&connection.domain, 1, |body| {
-                post(&[header.segment(DATAGRAM_HEADER), body[0]])
-            }),
-        };
-        let failure = match outcome {
-            Ok(Ok(())) => None,
-            Ok(Err(PostFailure {
-                error,
-                queued: true,
-            })) => Some(error),
-            Ok(Err(PostFailure {
-                error,
-                queued: false,
-            }))
-            | Err(error) => {
-                return Err(PostError::new(error, sink));
-            }
-        };
-        self.posted.push_back(sink);
-        if let Some(header) = header {
-            self.headers.push_back(header);
+    /// The caller has found room, and goes on to `settle`.
+    #[inline(always)]
+    fn submit(&self, segments: &[Segment]) -> Result<(), PostFailure> {
+        // SAFETY: there is room. `settle` keeps the buffers, which then leave the queue only with
+        // their completion or, through `Drop`, after the link.
+        unsafe { self.cq.connection.link().post_recv(self.next_id, segments) }
+    }
+
+    /// Keeps `memory` if the device has it, and otherwise hands it back.
+    #[inline(always)]
+    fn settle<M>(
+        &mut self,
+        outcome: Result<(), PostFailure>,
+        memory: M,
+        keep: impl FnOnce(&mut Self, M),
+    ) -> Result<WorkId, PostError<M>> {
+        if let Err(PostFailure {
+            error,
+            queued: false,
+        }) = outcome
+        {
+            return Err(PostError::new(error, memory));
         }
+        keep(self, memory);
         self.next_id += 1;
-        match failure {
-            None => Ok(WorkId(id)),
-            Some(error) => Err(PostError {
-                error: connection.end_after_failed_post(error),
+        match outcome {
+            Ok(()) => Ok(WorkId(self.next_id - 1)),
+            Err(failure) => Err(PostError {
+                error: self.cq.connection.end_after_failed_post(failure.error),
                 buffer: None,
             }),
         }
@@ -146,7 +172,14 @@ impl RecvQueue {
                 .posted
                 .front()
                 .filter(|_| id == self.oldest)
-                .map(Sink::capacity),
+                .map(|first| {
+                    let more = self.scattered.front().filter(|(owner, _)| *owner == id);
+                    more.iter()
+                        .flat_map(|(_, more)| more)
+                        .chain([first])
+                        .map(Buffer::capacity)
+                        .sum()
+                }),
         };
         let failure = match (status, capacity) {
             (Status::SUCCESS, Some(_)) => return Readiness::Ready,
@@ -173,44 +206,73 @@ impl RecvQueue {
     }
 
     /// Takes the completion that `poll` has just found.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self) -> RecvCompletion {
-        let completion = match self.plain {
-            true => self.take_oldest(self.cq.front().length),
-            false => self.take_unusual(),
-        };
-        self.cq.advance();
-        self.cq.stats.messages += 1;
-        self.cq.stats.bytes += u64::from(completion.length);
-        completion
+        if !self.plain || !self.scattered.is_empty() {
+            return self.take_unusual();
+        }
+        let buffer = self.posted.pop_front().expect(FOUND);
+        self.oldest += 1;
+        self.deliver(self.oldest - 1, buffer, self.cq.front().length)
     }
 
-    #[inline]
-    fn take_oldest(&mut self, length: u32) -> RecvCompletion {
-        let sink = self.posted.pop_front().expect("`poll` found it");
-        self.oldest += 1;
-        sink.complete(self.oldest - 1, self.cq.front(), length)
+    #[inline(always)]
+    fn deliver(&mut self, id: u64, buffer: Buffer, length: u32) -> RecvCompletion {
+        let completion = RecvCompletion::new(id, buffer, self.cq.front(), length);
+        self.cq.advance();
+        self.cq.stats.messages += 1;
+        self.cq.stats.bytes += u64::from(length);
+        completion
     }
 
     #[inline(never)]
     fn take_unusual(&mut self) -> RecvCompletion {
         let found = *self.cq.front();
         if let Some(shared) = &self.cq.connection.shared_queue {
-            let (id, sink) = shared.take(found.id).expect("`poll` found it");
-            return sink.complete(id, &found, found.length);
+            let (id, sink) = shared.take(found.id).expect(FOUND);
+            return self.deliver(id, sink.first, found.length);
         }
-        let mut completion = self.take_oldest(found.length.saturating_sub(DATAGRAM_HEADER as u32));
-        let mut buffer = self
-            .headers
-            .pop_front()
-            .expect("each datagram receive has a header");
-        buffer.filled(DATAGRAM_HEADER);
+        let (id, Sink { first, more }) = (self.oldest, self.pop_oldest().expect(FOUND));
+        let Some(mut header) = self.headers.pop_front() else {
+            let mut completion = self.deliver(id, first, found.length);
+            completion.scatter(more);
+            return completion;
+        };
+        let mut completion = self.deliver(
+            id,
+            first,
+            found.length.saturating_sub(DATAGRAM_HEADER as u32),
+        );
+        header.filled(DATAGRAM_HEADER);
         completion.extra = Extra::Sender(Sender::new(
             &found,
-            std::array::from_fn(|index| buffer[index]),
+            std::array::from_fn(|index| header[index]),
         ));
-        self.spare_headers.push(buffer);
+        self.spare_headers.push(header);
         completion
+    }
+
+    fn pop_oldest(&mut self) -> Option<Sink> {
+        let first = self.posted.pop_front()?;
+        let scatters = self
+            .scattered
+            .front()
+            .is_some_and(|(owner, _)| *owner == self.oldest);
+        let more = scatters
+            .then(|| self.scattered.pop_front())
+            .flatten()
+            .unwrap_or_default()
+            .1;
+        self.oldest += 1;
+        Some(Sink { first, more })
+    }
+
+    /// Empties the queue. The device may still write to all of it.
+    fn abandon_posted(&mut self) -> (Vec<Sink>, VecDeque<Buffer>) {
+        (
+            iter::from_fn(|| self.pop_oldest()).collect(),
+            mem::take(&mut self.headers),
+        )
     }
 
     pub fn route_to_sender(&self, datagram: &RecvCompletion) -> Result<Route> {
@@ -236,8 +298,8 @@ impl RecvQueue {
     /// Takes the posted buffers back, if the link is gone once `release` has dropped the other
     /// handles to it. Otherwise the device may still write to them, so the result is
     /// new buffers of the same sizes.
-    pub fn salvage(mut self, release: impl FnOnce()) -> Option<VecDeque<Sink>> {
-        let memory = (mem::take(&mut self.posted), mem::take(&mut self.headers));
+    pub fn salvage(mut self, release: impl FnOnce()) -> Option<Vec<Sink>> {
+        let memory = self.abandon_posted();
         let connection = self.cq.connection.clone();
         drop(self);
         release();
@@ -276,6 +338,6 @@ impl Drop for RecvQueue {
             connection.link().await_last_receive(FLUSH_BOUND);
             self.return_shared_receives();
         }
-        connection.free_after_link((mem::take(&mut self.posted), mem::take(&mut self.headers)));
+        connection.free_after_link(self.abandon_posted());
     }
 }

@@ -2,16 +2,15 @@
 
 use std::iter;
 
-use super::completion::Extra;
-use super::payload::{SegmentList, same_domain};
+use super::payload::SegmentList;
 use crate::error::within;
-use crate::provider::{Segment, WorkCompletion};
-use crate::{Buffer, Domain, Error, PostError, RecvCompletion, Result, WorkId};
+use crate::provider::Segment;
+use crate::{Buffer, Domain, Error, PostError, Result, WorkId};
 
 pub(crate) struct Sink {
-    first: Buffer,
+    pub(super) first: Buffer,
     /// The rest of a scattered receive.
-    more: Vec<Buffer>,
+    pub(super) more: Vec<Buffer>,
 }
 
 impl From<Buffer> for Sink {
@@ -26,7 +25,7 @@ impl From<Buffer> for Sink {
 
 impl Sink {
     /// Posts a single buffer through `post`, and hands it back on failure.
-    #[inline]
+    #[inline(never)]
     pub fn post_one(
         buffer: Buffer,
         post: impl FnOnce(Self) -> Result<WorkId, PostError<Self>>,
@@ -68,23 +67,12 @@ impl Sink {
     }
 
     /// Checks the buffers, and calls `post` with their memory.
-    #[inline]
     pub fn with_segments<T>(
         &self,
         domain: &Domain,
         limit: u32,
         post: impl FnOnce(&[Segment]) -> T,
     ) -> Result<T> {
-        const WHAT: &str = "the size of the receive";
-        if self.more.is_empty() {
-            same_domain(self.first.domain(), domain)?;
-            within(
-                WHAT,
-                self.first.capacity() as u64,
-                Domain::MAX_BUFFER_SIZE as u64,
-            )?;
-            return Ok(post(&[self.first.segment(self.first.capacity())]));
-        }
         let parts = self.buffers().map(|part| {
             (
                 part.domain(),
@@ -93,40 +81,12 @@ impl Sink {
             )
         });
         let (segments, total) = SegmentList::collect(parts, domain, limit)?;
-        within(WHAT, total, Domain::MAX_BUFFER_SIZE as u64)?;
+        within(
+            "the size of the receive",
+            total,
+            Domain::MAX_BUFFER_SIZE as u64,
+        )?;
         Ok(post(segments.as_ref()))
-    }
-
-    /// Sets the buffers' lengths for a message of `length` bytes.
-    #[inline]
-    pub(super) fn complete(
-        mut self,
-        id: u64,
-        completion: &WorkCompletion,
-        length: u32,
-    ) -> RecvCompletion {
-        let write_notice = completion.opcode == WorkCompletion::WRITE_NOTICE;
-        let mut left = if write_notice { 0 } else { length as usize };
-        left -= self.first.filled(left);
-        let extra = match self.more.is_empty() {
-            true => Extra::Nothing,
-            false => {
-                self.more
-                    .iter_mut()
-                    .for_each(|buffer| left -= buffer.filled(left));
-                Extra::MoreBuffers(self.more)
-            }
-        };
-        let has_immediate = completion.flags & WorkCompletion::WITH_IMMEDIATE != 0;
-        let immediate = has_immediate.then_some(u32::from_be(completion.immediate));
-        RecvCompletion {
-            id: WorkId(id),
-            buffer: self.first,
-            length,
-            immediate,
-            write_notice,
-            extra,
-        }
     }
 
     fn buffers(&self) -> impl Iterator<Item = &Buffer> + Clone {

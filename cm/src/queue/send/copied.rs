@@ -1,0 +1,111 @@
+//! `send`: messages that we inline or copy, signal now and then, and reap ourselves.
+
+use super::{Kind, SendQueue, Slot};
+use crate::provider::{PostFailure, Segment, SendRequest};
+use crate::queue::payload::Held;
+use crate::{Buffer, Result};
+
+/// `send` holds back once it has this much copied and in flight, in at least two messages.
+const COPY_BUDGET: usize = 1 << 20;
+
+/// `send` signals once it has copied this much. It must be at most a page: siw sends larger
+/// unsignalled payloads from our memory, even after later requests have completed.
+const SIGNAL_BYTES: usize = 4096;
+
+impl SendQueue {
+    /// Sends a copy of `bytes`. Only some of these are signalled, but always the one that fills
+    /// the queue or the budget, so a sender that must wait has a completion to wait for.
+    #[inline]
+    pub fn try_send(&mut self, bytes: &[u8]) -> Result<()> {
+        self.admit(bytes.len() as u64)?;
+        match self.cq.connection.can_inline(bytes.len() as u64) {
+            true => self.post_own(bytes, None),
+            false => self.post_copy(bytes),
+        }
+    }
+
+    #[inline(never)]
+    fn post_copy(&mut self, bytes: &[u8]) -> Result<()> {
+        let copy = self.copy(bytes)?;
+        self.post_own(bytes, Some(copy))
+    }
+
+    /// Posts `bytes` from their `copy`, or else inline.
+    #[inline(always)]
+    fn post_own(&mut self, bytes: &[u8], copy: Option<Buffer>) -> Result<()> {
+        let length = bytes.len() as u64;
+        let connection = &*self.cq.connection;
+        let (segment, copied) = match &copy {
+            Some(copy) => (copy.segment(bytes.len()), copy.capacity()),
+            None => (
+                Segment {
+                    address: bytes.as_ptr().expose_provenance() as u64,
+                    length: length as u32,
+                    key: 0,
+                },
+                0,
+            ),
+        };
+        let operation = connection.send_operation(None, None)?;
+        // A datagram endpoint has no marker to flush with.
+        let signalled = self.credit == 1
+            || self.unsignalled.0 >= self.depth / 2
+            || self.unsignalled.1 + copied >= SIGNAL_BYTES
+            || connection.datagram;
+        let (id, segments, inline) = (self.ledger.posted(), &[segment], copy.is_none());
+        let request = SendRequest {
+            id,
+            operation,
+            segments,
+            signalled,
+            inline,
+            solicited: false,
+        };
+        // SAFETY: `admit` found room. The bytes are inline, or in a copy that the ledger keeps,
+        // and the connection keeps its own route.
+        let outcome = unsafe { connection.link().post_send(&request) };
+        if let Err(PostFailure {
+            error,
+            queued: false,
+        }) = outcome
+        {
+            return Err(error);
+        }
+        let memory = match copy {
+            Some(copy) => {
+                self.copied = (self.copied.0 + 1, self.copied.1 + copied);
+                self.unsignalled.1 += copied;
+                Some(Held::Buffer(copy))
+            }
+            None => signalled.then_some(Held::Nothing),
+        };
+        self.record(
+            signalled,
+            length,
+            memory.map(|memory| Slot {
+                kind: Kind::Copied,
+                memory,
+                _route: None,
+            }),
+        );
+        self.settle(outcome)
+    }
+
+    fn copy(&mut self, bytes: &[u8]) -> Result<Buffer> {
+        let within_budget = |queue: &Self| queue.copied.0 < 2 || queue.copied.1 < COPY_BUDGET;
+        // Reaping first keeps a ping-pong in one warm buffer.
+        if self.spare_copies.is_empty() && self.copied.1 > self.unsignalled.1
+            || !within_budget(self)
+        {
+            self.make_room(within_budget)?;
+        }
+        let fitting = bytes.len()..=(2 * bytes.len()).max(1024);
+        let mut copy = match self.spare_copies.pop() {
+            Some(spare) if fitting.contains(&spare.capacity()) => spare,
+            _ => self.cq.connection.domain.alloc_at_least(bytes.len())?,
+        };
+        copy.clear();
+        copy.extend_from_slice(bytes)?;
+        Ok(copy)
+    }
+}

@@ -1,0 +1,99 @@
+//! Empty requests of our own: one shows that earlier sends are done, one that the peer lives.
+
+use std::time::{Duration, Instant};
+
+use super::{Kind, SendQueue, Slot};
+use crate::provider::{Operation, Remote, Segment, SendRequest};
+use crate::queue::keepalive::{Observation, Verdict};
+use crate::queue::payload::Held;
+use crate::{Error, Result, Transport};
+
+impl SendQueue {
+    /// Posts a request of our own, with no bytes, into its reserved slot.
+    fn post_marker(&mut self, kind: Kind, operation: Operation<'_>) -> Option<u64> {
+        let (id, segments) = (self.ledger.posted(), &[Segment::default()]);
+        let request = SendRequest {
+            id,
+            operation,
+            segments,
+            signalled: true,
+            inline: false,
+            solicited: false,
+        };
+        // SAFETY: it names no memory, and at most one marker of each kind is in flight.
+        if let Err(failure) = unsafe { self.cq.connection.link().post_send(&request) } {
+            self.cq.connection.end_after_failed_post(failure.error);
+            return None;
+        }
+        self.ledger.record(
+            true,
+            Some(Slot {
+                kind,
+                memory: Held::Nothing,
+                _route: None,
+            }),
+        );
+        self.unsignalled = (0, 0);
+        Some(id)
+    }
+
+    /// Whether every request has finished. If not, makes sure that a completion will tell.
+    pub fn try_flush(&mut self) -> Result<bool> {
+        if self.unsignalled.0 > 0 && self.flush_marker.is_none() && self.is_open() {
+            let operation = Operation::Write {
+                immediate: None,
+                to: Remote::default(),
+            };
+            self.flush_marker = self.post_marker(Kind::FlushMarker, operation);
+        }
+        let unfinished = |queue: &Self| queue.in_flight() > u64::from(queue.probe.is_some());
+        if unfinished(self) {
+            self.harvest();
+        }
+        if !unfinished(self) {
+            return Ok(true);
+        }
+        if self.cq.is_finished() {
+            return Err(self.final_error());
+        }
+        if self.unsignalled.0 > 0 && self.flush_marker.is_none() && self.is_open() {
+            // An older marker has just retired, and does not cover the latest sends.
+            return self.try_flush();
+        }
+        self.stalled_at = Some(self.ledger.retired());
+        Ok(false)
+    }
+
+    /// Checks on the peer if that is due, and returns when it is due next.
+    pub fn keep_alive(&mut self, now: Instant, bound: Duration) -> Instant {
+        if let Some(due) = self.next_keepalive.filter(|&due| now < due) {
+            return due;
+        }
+        self.harvest();
+        let connection = &self.cq.connection;
+        if let Some(can_read) = connection.can_read().filter(|_| self.is_open()) {
+            let device_gives_up = connection.domain.device().transport() != Transport::Iwarp;
+            let seen = Observation {
+                probe: self.probe,
+                retired: self.ledger.retired(),
+                device_gives_up,
+            };
+            // A Write is second best: iWARP completes it without hearing from the peer.
+            let operation = match can_read {
+                true => Operation::Read {
+                    from: Remote::default(),
+                },
+                false => Operation::Write {
+                    immediate: None,
+                    to: Remote::default(),
+                },
+            };
+            match self.keepalive.judge(seen) {
+                Verdict::Probe => self.probe = self.post_marker(Kind::Probe, operation),
+                Verdict::Wait => {}
+                Verdict::Dead => connection.end(Error::PeerSilent(bound)),
+            }
+        }
+        *self.next_keepalive.insert(now + bound / 2)
+    }
+}
