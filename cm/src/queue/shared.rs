@@ -18,6 +18,9 @@ use crate::{Buffer, Domain, Error, PostError, Result, WorkId};
 /// here. Receives that a dropped connection had used but not delivered are posted again.
 /// Posting and completing take a short lock. Clones refer to the same queue.
 ///
+/// On InfiniBand and RoCE, dropping such a connection waits for the device to let go of its
+/// receives, for at most 250 ms.
+///
 /// Kernel rxe never gives back a receive that it had half filled when its connection ended. That
 /// can happen only to a message of several packets, and leaves the queue one receive short.
 #[derive(Clone)]

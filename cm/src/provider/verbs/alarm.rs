@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Condvar, Mutex, OnceLock};
+use std::time::Duration;
 
 use crate::error::{Error, Result};
 use crate::os::{Signal, lock};
@@ -11,6 +12,9 @@ use crate::os::{Signal, lock};
 pub(super) struct Alarm {
     signal: Signal,
     cause: OnceLock<Error>,
+    /// The device has said that no more receives will complete.
+    drained: Mutex<bool>,
+    draining: Condvar,
 }
 
 impl Alarm {
@@ -18,6 +22,8 @@ impl Alarm {
         Ok(Self {
             signal: Signal::new()?,
             cause: OnceLock::new(),
+            drained: Mutex::new(false),
+            draining: Condvar::new(),
         })
     }
 
@@ -29,6 +35,18 @@ impl Alarm {
 
     pub(super) fn cause(&self) -> Option<Error> {
         self.cause.get().cloned()
+    }
+
+    fn mark_drained(&self) {
+        *lock(&self.drained) = true;
+        self.draining.notify_all();
+    }
+
+    /// Whether the last receive completed within `limit`.
+    pub(super) fn await_drained(&self, limit: Duration) -> bool {
+        let drained = lock(&self.drained);
+        let waited = (self.draining).wait_timeout_while(drained, limit, |drained| !*drained);
+        waited.is_ok_and(|(drained, _)| *drained)
     }
 
     /// Makes the descriptor readable until [`settle`](Self::settle), without ending the link.
@@ -90,9 +108,17 @@ impl Alarms {
     }
 
     pub(super) fn object_failed(&self, object: usize, cause: &Error) {
+        self.for_each(object, |alarm| alarm.raise(cause.clone()));
+    }
+
+    pub(super) fn object_drained(&self, object: usize) {
+        self.for_each(object, Alarm::mark_drained);
+    }
+
+    fn for_each(&self, object: usize, tell: impl Fn(&Alarm)) {
         let registry = lock(&self.0);
         for (_, alarm) in registry.alarms.range((object, 0)..=(object, usize::MAX)) {
-            alarm.raise(cause.clone());
+            tell(alarm);
         }
     }
 
@@ -100,6 +126,7 @@ impl Alarms {
     pub(super) fn device_failed(&self, cause: &Error) {
         lock(&self.0).device_failure = Some(cause.clone());
         self.object_failed(DEVICE, cause);
+        self.object_drained(DEVICE);
     }
 }
 

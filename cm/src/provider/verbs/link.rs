@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use rustix::event::PollFlags;
@@ -190,6 +190,16 @@ impl provider::Link for Link {
         self.first_send.release();
         if let Some(alarm) = &self.alarm {
             alarm.raise(Error::Closed);
+        }
+    }
+
+    /// siw flushes before `disconnect` returns, and has no event for this.
+    fn await_last_receive(&self, limit: Duration) {
+        let iwarp = lock(&self.handshake).is_iwarp();
+        if let Some(alarm) = self.alarm.as_ref().filter(|_| !iwarp)
+            && !alarm.await_drained(limit)
+        {
+            log::warn!("the device may have kept a receive of the shared queue");
         }
     }
 

@@ -110,6 +110,9 @@ fn deliver(device: &Device, event: &AsyncEvent) {
         IBV_EVENT_DEVICE_FATAL => "the device failed, or was removed",
     };
     log::debug!("{}: ibv_event_type {}", device.name(), event.kind);
+    if event.kind == ibv_event_type::IBV_EVENT_QP_LAST_WQE_REACHED as u32 {
+        device.alarms.object_drained(event.object);
+    }
     if let Some((kind, text)) = meanings.into_iter().find(|&(kind, _)| kind == event.kind) {
         let cause = Error::Device(text.into());
         match kind == ibv_event_type::IBV_EVENT_DEVICE_FATAL as u32 {
