@@ -29,7 +29,7 @@ pub use waiting::{Sleeper, bounded, eventually};
 /// A test has 60 s, unless a number of seconds follows its name. After `peers:` come the
 /// functions that [`peer`] can run in another process, each a `fn(&[String]) -> Result<()>`.
 ///
-/// ```ignore
+/// ```text
 /// harness::tests![quick, slow: 300; peers: echo_server];
 /// ```
 #[macro_export]
@@ -60,3 +60,9 @@ macro_rules! assert_error {
         }
     };
 }
+
+/// Compiles the code in the README and the docs.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/waiting.md")]
+struct Manual;
