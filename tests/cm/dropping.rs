@@ -3,8 +3,11 @@
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use harness::{Result, Sleeper, Usage, assert_error, bind, eventually, pair_through};
+use harness::{
+    Child, Result, Sleeper, Usage, assert_error, bind, bounded, eventually, pair_through,
+};
 use rdma_cm::{Config, Connector, Endpoint, Error, Interest, Listener, Provider};
+use rustix::process::Signal;
 
 use crate::fixtures::{exchange, holding, small_pair};
 
@@ -13,8 +16,10 @@ harness::tests![
     nothing_leaks_from_a_request,
     nothing_leaks_from_an_endpoint_with_events_unread_and_work_posted,
     nothing_leaks_when_a_thread_panics,
+    an_unconfirmed_client_hears_of_the_end_without_being_waited_for,
     connections_and_requests_outlive_their_listener,
-    a_listeners_port_is_free_once_it_is_dropped,
+    a_listeners_port_is_free_once_it_is_dropped
+    ; peers: be_left
 ];
 
 /// Runs `stages`, and waits for the process to hold no more than before.
@@ -144,6 +149,32 @@ fn nothing_leaks_when_a_thread_panics() -> Result<()> {
         assert_error!(server.wait(Interest::NONE, None), Error::Disconnected);
         Ok(())
     })
+}
+
+fn an_unconfirmed_client_hears_of_the_end_without_being_waited_for() -> Result<()> {
+    let listener = bind(&Config::default())?;
+    let address = listener.local_addr().to_string();
+    for kept in [false, true] {
+        let mut client = Child::spawn(harness::peer(be_left)?.arg(&address))?;
+        let request = listener.get_request()?;
+        client.stop()?;
+        let mut server = request.accept_nowait(&[])?;
+        let _server = bounded(Duration::from_secs(1), || {
+            server.disconnect().map(|()| kept.then_some(server))
+        })?;
+        client.signal(Signal::CONT)?;
+        assert!(client.wait()?.success());
+    }
+    Ok(())
+}
+
+fn be_left(arguments: &[String]) -> Result<()> {
+    let connector = Connector::resolve(&arguments[0], &Config::default())?;
+    let outcome = connector
+        .connect()
+        .and_then(|mut client| client.wait(Interest::NONE, None));
+    assert_error!(outcome, Error::Disconnected | Error::Rejected { .. });
+    Ok(())
 }
 
 fn connections_and_requests_outlive_their_listener() -> Result<()> {

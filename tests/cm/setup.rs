@@ -176,8 +176,10 @@ fn an_unanswered_connect_times_out_and_harms_no_one() -> Result<()> {
         "{text}"
     );
 
-    request.post_recv(request.alloc(64)?)?;
-    let late = bounded(Duration::ZERO, || request.accept()?.get_recv_completion());
+    let late = bounded(Duration::ZERO, || {
+        request.post_recv(request.alloc(64)?)?;
+        request.accept()?.get_recv_completion()
+    });
     assert_error!(late, Error::Disconnected);
     let (mut client, mut server) = pair_through(&listener, &Config::default(), 1, 64)?;
     exchange(&mut client, &mut server)

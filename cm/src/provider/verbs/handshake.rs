@@ -58,6 +58,11 @@ impl Handshake {
         !self.datagram && !self.is_iwarp()
     }
 
+    /// Whether a disconnect may come too early to reach the peer.
+    pub(super) fn is_unconfirmed(&self) -> bool {
+        self.phase == Phase::Accepting && self.is_made_ready_by_hand()
+    }
+
     pub(super) fn set_device(&mut self, id: &Id) -> Result<()> {
         let device = Device::with_context(id.context())?;
         if self.datagram && device.is_iwarp() {
@@ -169,9 +174,14 @@ impl Handshake {
             (RDMA_CM_EVENT_CONNECT_RESPONSE, Phase::Connecting { rnr_timer, .. }, Some(queues)) => {
                 let initiator = self.depths.initiator.min(event.depths.initiator);
                 self.depths.initiator = power_of_two_below(initiator);
-                (queues.make_ready(self.depths, rnr_timer))
-                    .and_then(|()| queues.hidden(|| id.establish()))
-                    .map_err(|cause| outcome::of_errno(cause, self.peer))?;
+                let confirmed = (queues.make_ready(self.depths, rnr_timer))
+                    .and_then(|()| queues.hidden(|| id.establish()));
+                match confirmed {
+                    // The server accepted and has since withdrawn, which the next event says.
+                    // Its messages may have arrived in between.
+                    Err(_) if queues.peer_has_withdrawn() => {}
+                    result => result.map_err(|cause| outcome::of_errno(cause, self.peer))?,
+                }
                 Ok(Some(self.established(event.private_data, None)))
             }
             (RDMA_CM_EVENT_ESTABLISHED, Phase::Connecting { deadline, .. }, Some(queues)) => {
@@ -189,6 +199,10 @@ impl Handshake {
             }
             (RDMA_CM_EVENT_ESTABLISHED, Phase::Accepting, _) => {
                 Ok(Some(self.established(Bytes::new(), None)))
+            }
+            // Another thread closed the link just before this one took `Farewell`'s cue.
+            (RDMA_CM_EVENT_ESTABLISHED, Phase::Closed, _) if self.is_made_ready_by_hand() => {
+                id.disconnect().during("disconnect").map(|()| None)
             }
             (RDMA_CM_EVENT_DEVICE_REMOVAL, ..) => {
                 self.device
@@ -221,11 +235,6 @@ impl Handshake {
         let told = match std::mem::replace(&mut self.phase, Phase::Closed) {
             Phase::Requested => id.reject(&[]),
             _ if self.datagram => Ok(()),
-            // InfiniBand can disconnect only what is established.
-            Phase::Accepting if !self.is_iwarp() => {
-                id.assume_established().ok();
-                id.disconnect()
-            }
             Phase::Accepting | Phase::Connected => id.disconnect(),
             // Destroying the id withdraws a request. A call now could wait behind `connect`.
             _ => Ok(()),

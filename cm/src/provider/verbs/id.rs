@@ -177,14 +177,6 @@ impl Id {
         minus_one(unsafe { sys::rdma_establish(self.as_ptr()) })
     }
 
-    /// Counts an accepted connection as up, without waiting for the peer to confirm it.
-    pub(super) fn assume_established(&self) -> io::Result<()> {
-        // SAFETY: the id is alive.
-        minus_one(unsafe {
-            sys::rdma_notify(self.as_ptr(), sys::ibv_event_type::IBV_EVENT_COMM_EST)
-        })
-    }
-
     pub(super) fn reject(&self, private_data: &[u8]) -> io::Result<()> {
         let (start, length) = (private_data.as_ptr().cast(), private_data.len() as u8);
         // SAFETY: the id is alive, and `length` is within the slice.

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -11,6 +11,7 @@ use rustix::event::PollFlags;
 use super::alarm::{Alarm, Subscription};
 use super::channel::ReadDepths;
 use super::domain::Domain;
+use super::farewell::Farewell;
 use super::first_send::FirstSend;
 use super::handshake::{Handshake, Phase};
 use super::id::Id;
@@ -23,6 +24,7 @@ use crate::provider::{self, *};
 
 /// The fields are in the order in which they must be dropped.
 pub(super) struct Link {
+    farewell: OnceLock<Farewell>,
     subscription: Option<Subscription>,
     queues: Option<QueuePair>,
     first_send: FirstSend,
@@ -52,6 +54,7 @@ impl Link {
     fn new(id: Id, phase: Phase, datagram: bool) -> Self {
         let (local, peer) = id.addresses();
         Self {
+            farewell: OnceLock::new(),
             subscription: None,
             queues: None,
             first_send: FirstSend::default(),
@@ -183,9 +186,17 @@ impl provider::Link for Link {
 
     fn disconnect(&self) {
         let mut handshake = lock(&self.handshake);
+        let unconfirmed = handshake.is_unconfirmed();
         if let Err(error) = handshake.close(&self.id, self.queues.as_ref()) {
             // Either side may be gone already, and dropping the link finishes the job.
             log::debug!("{}: {error}", handshake.peer);
+        }
+        if unconfirmed {
+            // SAFETY: it is dropped before the queues and the id.
+            match unsafe { Farewell::start(&self.id) } {
+                Ok(farewell) => drop(self.farewell.set(farewell)),
+                Err(error) => log::warn!("{} may not hear of the end: {error}", handshake.peer),
+            }
         }
         self.first_send.release();
         if let Some(alarm) = &self.alarm {

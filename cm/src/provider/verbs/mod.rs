@@ -17,6 +17,8 @@ mod diagnosis;
 #[allow(unsafe_code)]
 mod domain;
 #[allow(unsafe_code)]
+mod farewell;
+#[allow(unsafe_code)]
 mod ffi;
 mod first_frame;
 mod first_send;

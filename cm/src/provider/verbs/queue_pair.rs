@@ -136,6 +136,12 @@ impl QueuePair {
         Ok(())
     }
 
+    /// InfiniBand's connection manager has no attributes to give once it has had a reject.
+    pub(super) fn peer_has_withdrawn(&self) -> bool {
+        let refusal = attributes_for(&self.id, IBV_QPS_INIT).err();
+        refusal.is_some_and(|cause| cause.raw_os_error() == Some(libc::EINVAL))
+    }
+
     /// Moves to the error state, which completes every request that is posted.
     pub(super) fn flush(&self) -> io::Result<()> {
         let mut attributes = sys::ibv_qp_attr::zeroed();

@@ -42,7 +42,6 @@ functions! {
     fn rdma_init_qp_attr(id: *mut rdma_cm_id, qp_attr: *mut ibv_qp_attr, qp_attr_mask: *mut libc::c_int) -> libc::c_int;
     fn rdma_listen(id: *mut rdma_cm_id, backlog: libc::c_int) -> libc::c_int;
     fn rdma_migrate_id(id: *mut rdma_cm_id, channel: *mut rdma_event_channel) -> libc::c_int;
-    fn rdma_notify(id: *mut rdma_cm_id, event: ibv_event_type::Type) -> libc::c_int;
     fn rdma_reject(id: *mut rdma_cm_id, private_data: *const libc::c_void, private_data_len: u8) -> libc::c_int;
     fn rdma_resolve_addr(id: *mut rdma_cm_id, src_addr: *mut sockaddr, dst_addr: *mut sockaddr, timeout_ms: libc::c_int) -> libc::c_int;
     fn rdma_resolve_route(id: *mut rdma_cm_id, timeout_ms: libc::c_int) -> libc::c_int;
