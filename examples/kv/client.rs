@@ -42,6 +42,8 @@ impl Client {
 
         let start = Instant::now();
         self.connection.send_slice(&request.encode()).await?;
+        // Once the other clients have had their turn, the reply is often there without a wait.
+        tokio::task::yield_now().await;
         let reply = (self.connection.recv().await?).context("the server has shut down")?;
         let latency = start.elapsed();
 

@@ -16,6 +16,7 @@ use crate::support::*;
 
 harness::tests![
     of_128_clients_at_once_those_that_stay_are_served: 180,
+    a_crowd_of_busy_connections_is_served_in_order_and_then_sleeps,
     a_spawned_child_inherits_no_descriptor_and_traffic_goes_on,
     with_no_descriptors_left_a_dispatcher_says_so,
     a_listener_with_no_descriptors_left_rests_and_recovers;
@@ -171,4 +172,28 @@ fn a_listener_with_no_descriptors_left_rests_and_recovers() -> Result<()> {
     leave_free(&mut server, 64)?;
     round_trip(&mut connect(address, &Config::default())?, b"after")?;
     Ok(round_trip(&mut earlier, b"after")?)
+}
+
+/// With this many connections busy, a turn yields instead of preparing to sleep.
+fn a_crowd_of_busy_connections_is_served_in_order_and_then_sleeps() -> Result<()> {
+    let (dispatcher, mut clients) = (Dispatcher::new(1)?, Vec::new());
+    for _ in 0..24 {
+        let (client, server) = pair()?;
+        let plodder = Echo::with(|_, _| thread::sleep(Duration::from_micros(200)));
+        dispatcher.add(server, plodder.0)?;
+        clients.push(client);
+    }
+    for burst in [1, 3, 1, 2] {
+        for index in 0..burst {
+            (clients.iter_mut()).try_for_each(|client| client.send(&[index]))?;
+        }
+        for client in &mut clients {
+            (0..burst).try_for_each(|index| expect(client, &[index]))?;
+        }
+    }
+    let used = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime));
+    let before = used()?;
+    thread::sleep(Duration::from_millis(500));
+    assert!(used()? - before < Duration::from_millis(200), "it spins");
+    Ok(())
 }

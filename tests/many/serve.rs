@@ -378,7 +378,7 @@ fn a_server_with_no_descriptors_left_rests_and_recovers() -> Result<()> {
 }
 
 fn the_kv_example_checks_its_replies() -> Result<()> {
-    let arguments = "--clients 5 --idle 3 --requests 333 --json".split(' ');
+    let arguments = "--clients 24 --idle 3 --requests 333 --json".split(' ');
     let output = example("kv")?.args(arguments).output()?;
     assert!(output.status.success(), "{output:?}");
     let report: serde_json::Value = serde_json::from_slice(&output.stdout)?;

@@ -129,15 +129,18 @@ impl<H: Handler> Handled<H> {
         for step in 0.. {
             let interest = self.interest();
             let stalled = self.endpoint.send_queue().is_stalled();
+            let puts_off_sleep = step > 0 && turn.is_crowded();
             let found = self.endpoint.with_queues(|queues| {
                 let goal = Goal::Any(interest);
                 match (step != 1).then(|| queues.poll(goal)).transpose()? {
+                    None | Some(Interest::NONE) if puts_off_sleep => Ok(Some(Interest::NONE)),
                     None | Some(Interest::NONE) => queues.prepare_for(goal, None),
                     ready => Ok(ready),
                 }
             });
             match found {
                 Ok(None) => return Ok(Next::Sleep),
+                Ok(Some(Interest::NONE)) if puts_off_sleep => break,
                 Ok(Some(ready)) => self.call(ready, stalled, turn)?,
                 Err(error) if interest.recv || !self.has_message() => return Err(error),
                 Err(_) if !self.stays_paused(turn)? => {}

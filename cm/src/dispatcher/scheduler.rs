@@ -12,6 +12,9 @@ use std::ops::BitOr;
 
 use super::Next;
 
+/// How many waiting sources make a crowd.
+const CROWD: usize = 16;
+
 /// Names a source. A slot is used again, but a key is not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Key {
@@ -25,11 +28,13 @@ pub(super) struct Reasons(u8);
 
 impl Reasons {
     pub const NONE: Self = Self(0);
-    /// The only one that is told just once.
+    /// This is told once. The next three are told in every turn from then on.
     pub const WOKEN: Self = Self(1);
     pub const REMOVED: Self = Self(2);
     pub const SHUTDOWN: Self = Self(4);
     pub const ABORT: Self = Self(8);
+    /// Many other sources are waiting for a turn.
+    pub const CROWDED: Self = Self(16);
 
     pub fn contains(self, other: Self) -> bool {
         self.0 & other.0 == other.0
@@ -227,7 +232,10 @@ impl<T> Scheduler<T> {
         let State::Queued(source) = mem::replace(&mut entry.state, running) else {
             unreachable!("a source is in the queue exactly while it is queued");
         };
-        let (reasons, generation) = (entry.reasons, entry.generation);
+        let (mut reasons, generation) = (entry.reasons, entry.generation);
+        if self.queue.len() >= CROWD {
+            reasons = reasons | Reasons::CROWDED;
+        }
         entry.reasons.0 &= !Reasons::WOKEN.0;
         Order::Run(Key { slot, generation }, source, reasons)
     }

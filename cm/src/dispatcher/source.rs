@@ -101,6 +101,13 @@ impl<'a> Turn<'a> {
         self.reasons.get().contains(Reasons::SHUTDOWN)
     }
 
+    /// Whether many other sources are waiting for a turn. A source that has just had work then does
+    /// well to [yield](Next::Yield) instead of preparing to sleep: more may have come by its next
+    /// turn, which saves an arm, an event and a wake-up.
+    pub fn is_crowded(&self) -> bool {
+        self.reasons.get().contains(Reasons::CROWDED)
+    }
+
     /// Counts one step of work, such as a message, and says whether it is time to
     /// [yield](Next::Yield).
     pub fn spend(&self) -> bool {
