@@ -50,7 +50,7 @@ impl Config {
     /// that two peers that send at once do not deadlock. The default is 128 MiB.
     ///
     /// Each message counts as 32 bytes more than its length. Past the bound the peer's sends
-    /// wait, once what it had been allowed has arrived: a few MiB more.
+    /// wait, once what it had been allowed has arrived: at most 24 MiB more.
     pub fn receive_backlog(mut self, bytes: usize) -> Self {
         self.receive_backlog = bytes;
         self

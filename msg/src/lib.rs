@@ -27,9 +27,10 @@
 //!
 //! # Memory
 //!
-//! An idle connection pins 16 KiB. A busy one takes a few MiB more, and gives them back after a
-//! quiet second if both ends are in a call. All connections together take at most half of
-//! `ulimit -l` for that, and carry on more slowly when they cannot have it.
+//! An idle connection pins 16 KiB. A busy one takes more as the size of its messages demands, up
+//! to about 20 MiB, and gives it back after a quiet second if both ends are in a call. All
+//! connections together take at most half of `ulimit -l` for that, and carry on more slowly when
+//! they cannot have it.
 //!
 //! # The layers
 //!

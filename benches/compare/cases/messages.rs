@@ -86,7 +86,7 @@ pub fn cases(bench: &Bench) -> Vec<Case> {
         1024,
         7156,
         (32 << 10) - 1,
-        (256 << 10) - 12,
+        (2 << 20) - 12,
         (4 << 20) - 12,
     ];
     let sizes = edges.into_iter().flat_map(|edge| [edge, edge + 1]);

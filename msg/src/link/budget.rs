@@ -9,6 +9,19 @@ use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
 static SPENT: AtomicUsize = AtomicUsize::new(0);
+static LENT: AtomicUsize = AtomicUsize::new(0);
+
+/// The most that received messages keep pinned, if an eighth of the budget is not less.
+const MOST_LENT: usize = 64 << 20;
+
+/// Pinned memory in a message, which the user may keep for longer than its connection.
+pub struct Loan(usize);
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        LENT.fetch_sub(self.0, Relaxed);
+    }
+}
 
 /// One connection's part of the budget, which it returns when dropped.
 pub struct Share {
@@ -31,6 +44,11 @@ impl Share {
     /// The most that this share could be, given the others.
     pub fn reach(&self) -> usize {
         (self.budget + self.bytes).saturating_sub(SPENT.load(Relaxed))
+    }
+
+    pub fn loan(&self, bytes: usize) -> Option<Loan> {
+        let lent = LENT.fetch_add(bytes, Relaxed) + bytes;
+        Some(Loan(bytes)).filter(|_| lent <= MOST_LENT.min(self.budget / 8))
     }
 
     pub fn is_overdrawn(&self) -> bool {

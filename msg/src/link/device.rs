@@ -10,12 +10,13 @@ use crate::protocol::{Grant, Link, Piece};
 use crate::{Error, Result};
 
 /// What the posted receives may add up to, where memory is pinned and where it is not.
-const WINDOW: (usize, usize) = (2 << 20, 24 << 20);
+const WINDOW: (usize, usize) = (12 << 20, 24 << 20);
 /// Sending pauses once this much memory is in flight, in at least two frames.
-const IN_FLIGHT: usize = 1 << 20;
+const IN_FLIGHT: usize = 2 << 20;
 /// The longest frame, whatever the peer grants, where memory is pinned and where it is not.
-const LONGEST_FRAME: (usize, usize) = (256 << 10, 4 << 20);
-/// Where nothing is pinned, bytes from this many up are shared rather than copied.
+const LONGEST_FRAME: (usize, usize) = (2 << 20, 4 << 20);
+/// From this many bytes up, a frame's memory is lent to the user rather than copied. So is the
+/// user's memory to the device, but only where that pins nothing, since pinning has its own cost.
 const SHARE_FROM: usize = 32 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -211,12 +212,10 @@ impl Link for DeviceLink {
     }
 
     fn lend(&mut self, frame: Buffer) -> Result<Bytes, Buffer> {
-        if self.extra.pins() || frame.len() < SHARE_FROM.max(frame.capacity() / 4) {
+        if frame.len() < SHARE_FROM.max(frame.capacity() / 4) {
             return Err(frame);
         }
-        self.extra.release(frame.capacity());
-        self.extra_receives -= 1;
-        Ok(Bytes::from_owner(frame))
+        self.extra.lend(frame).inspect(|_| self.extra_receives -= 1)
     }
 
     fn allowance(&self) -> usize {

@@ -1,8 +1,9 @@
 //! A connection's registered memory: a reserve that it always has, and more while it can.
 
+use bytes::Bytes;
 use rdma_cm::{Buffer, Domain};
 
-use super::budget::Share;
+use super::budget::{Loan, Share};
 use crate::Result;
 use crate::protocol::Grant;
 
@@ -99,6 +100,17 @@ impl Extra {
         self.in_use -= capacity;
     }
 
+    /// Releases `buffer` to the user, unless users already hold too much pinned memory.
+    pub fn lend(&mut self, buffer: Buffer) -> Result<Bytes, Buffer> {
+        let capacity = buffer.capacity();
+        let _loan = match self.share.as_ref().map(|share| share.loan(capacity)) {
+            Some(None) => return Err(buffer),
+            loan => loan.flatten(),
+        };
+        self.release(capacity);
+        Ok(Bytes::from_owner(Lent { buffer, _loan }))
+    }
+
     /// Unpins what is not in use.
     pub fn trim(&mut self) {
         let before = self.domain.pinned_bytes();
@@ -122,5 +134,16 @@ impl Drop for Extra {
     /// A message that the user keeps also keeps the domain, but should not keep its pool.
     fn drop(&mut self) {
         self.domain.trim();
+    }
+}
+
+struct Lent {
+    buffer: Buffer,
+    _loan: Option<Loan>,
+}
+
+impl AsRef<[u8]> for Lent {
+    fn as_ref(&self) -> &[u8] {
+        &self.buffer
     }
 }

@@ -251,8 +251,7 @@ impl<L: Link> Session<L> {
         self.acknowledge |= self.unacknowledged;
         let confirmed = self.try_finish().and_then(|()| {
             let confirmed = self.link.confirm();
-            // After the end no answer can come.
-            (self.note(confirmed)).or_else(|error| self.check_unbroken().and(Err(error)))
+            self.note(confirmed)
         });
         if confirmed.is_err() {
             // A peer that has all our messages may leave before its device has answered. Its

@@ -7,6 +7,8 @@ use super::wire::{Grant, MAX_CREDITS, Wish};
 const EPOCH: u32 = 256;
 /// What the receives may add up to for a peer that has not had to wait.
 const SHALLOW: usize = 256 << 10;
+/// And for one that has, unless that is fewer than 16.
+const DEEP: usize = 2 << 20;
 
 /// The sender's record of what its frames need.
 pub struct Demand {
@@ -74,7 +76,7 @@ pub fn window_for(wish: Wish, allowance: usize) -> Grant {
         return Grant::BASE;
     }
     let (bytes, most) = match wish.deep {
-        true => (allowance, MAX_CREDITS),
+        true => (allowance.min(DEEP.max(16 << order)), MAX_CREDITS),
         false => (allowance.min(SHALLOW), Grant::BASE.count),
     };
     let count = (bytes >> order).clamp(FEWEST.into(), most.into()) as u8;
