@@ -18,7 +18,7 @@ use crate::protocol::Session;
 /// [finishes](Connection::finish). A read gives no bytes only after the peer has finished, and any
 /// other end is an error. Errors hold an [`Error`](crate::Error).
 ///
-/// Reads and writes are cancel-safe, and [`tokio::io::split`] lets two tasks do them at once.
+/// Reads and writes are cancel-safe, and `tokio::io::split` lets two tasks do them at once.
 #[derive(Debug)]
 pub struct ByteStream {
     connection: Connection,
