@@ -138,20 +138,23 @@ impl Context {
         Ok(port)
     }
 
-    /// The next asynchronous event, already acknowledged. The descriptor must be non-blocking.
-    pub(super) fn next_event(&self) -> io::Result<Option<AsyncEvent>> {
+    /// Passes on the next asynchronous event, if there is one. The descriptor must be non-blocking.
+    ///
+    /// Destroying the event's queue waits for `deliver`, so no new queue can have its address yet.
+    pub(super) fn next_event(&self, deliver: impl FnOnce(&AsyncEvent)) -> io::Result<bool> {
         let mut event = MaybeUninit::<sys::ibv_async_event>::zeroed();
         let event = event.as_mut_ptr();
         // SAFETY: the context is open. The event is never read as a whole, because rdma-sys
         // declares its kind as a Rust enum, which a newer kernel's value would not fit.
         unsafe {
             if !found(minus_one(sys::ibv_get_async_event(self.as_ptr(), event)))? {
-                return Ok(None);
+                return Ok(false);
             }
             let kind = (&raw const (*event).event_type).cast::<u32>().read();
             let object = (*event).element.qp.addr();
+            deliver(&AsyncEvent { kind, object });
             sys::ibv_ack_async_event(event);
-            Ok(Some(AsyncEvent { kind, object }))
+            Ok(true)
         }
     }
 }

@@ -84,9 +84,9 @@ fn serve(device: &Device) -> Result<()> {
         return Err(removed());
     }
     loop {
-        match device.context.next_event() {
-            Ok(Some(event)) => deliver(device, &event),
-            Ok(None) => return Ok(()),
+        match device.context.next_event(|event| deliver(device, event)) {
+            Ok(true) => {}
+            Ok(false) => return Ok(()),
             Err(cause) if cause.raw_os_error() == Some(libc::EIO) => return Err(removed()),
             Err(cause) => return Err(Error::os("read the device's events", cause)),
         }
