@@ -15,6 +15,7 @@ harness::tests![
     a_connection_that_is_dropped_during_a_burst_gives_every_receive_back,
     a_message_that_is_too_long_ends_only_its_own_connection,
     connections_keep_the_queue_alive_and_then_free_it,
+    an_empty_receive_takes_only_an_empty_message,
 ];
 
 const SIZE: usize = 16;
@@ -148,5 +149,21 @@ fn connections_keep_the_queue_alive_and_then_free_it() -> Result<()> {
     assert_eq!(server.get_recv_completion()?.data(), b"hello");
     drop((client, server));
     assert_eq!(Usage::now()?.pinned_kib, before);
+    Ok(())
+}
+
+fn an_empty_receive_takes_only_an_empty_message() -> Result<()> {
+    let shared = Server::new(2)?;
+    let (mut client, mut server) = shared.connect()?;
+    shared.assert_whole(&mut client, &mut server)?;
+    server.post_recv(server.alloc(0)?)?;
+    server.post_recv(server.alloc(0)?)?;
+    client.send(&[])?;
+    assert_eq!(server.get_recv_completion()?.byte_len(), 0);
+    client.send(&[1; 100])?;
+    assert_error!(
+        server.get_recv_completion(),
+        Error::MessageTooLong { capacity: 0 }
+    );
     Ok(())
 }

@@ -196,7 +196,8 @@ impl QueuePair {
         id: u64,
         segments: &[Segment],
     ) -> Result<(), PostFailure> {
-        let (mut wr, mut refused) = (request::receive(id, segments), ptr::null_mut());
+        let mut wr = request::receive(id, segments, &self.domain);
+        let mut refused = ptr::null_mut();
         // SAFETY: the queue pair is alive, and the caller vouches for the segments.
         let code = unsafe { sys::ibv_post_recv(self.qp.as_ptr(), &mut wr, &mut refused) };
         request::posted("post a receive", code, refused)

@@ -34,14 +34,17 @@ const _: () = {
     assert!(WorkCompletion::WRITE_NOTICE == sys::ibv_wc_opcode::IBV_WC_RECV_RDMA_WITH_IMM);
 };
 
-/// The result points into `segments`.
+/// The result points into `segments`, of which only the last may be empty.
 #[inline]
-pub(super) fn receive(id: u64, segments: &[Segment]) -> sys::ibv_recv_wr {
+pub(super) fn receive(id: u64, segments: &[Segment], domain: &Domain) -> sys::ibv_recv_wr {
+    // Some cards read a length of 0 as 2 GiB, and would let a message run over the buffer's
+    // neighbours. siw does not, and refuses a receive with no segment.
+    let leave_out = segments.last().is_some_and(|last| last.length == 0) && !domain.device.is_siw;
     sys::ibv_recv_wr {
         wr_id: id,
         next: ptr::null_mut(),
         sg_list: segments.as_ptr().cast_mut().cast(),
-        num_sge: segments.len() as c_int,
+        num_sge: segments.len() as c_int - c_int::from(leave_out),
     }
 }
 

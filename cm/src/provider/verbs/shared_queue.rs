@@ -47,7 +47,8 @@ impl SharedQueue {
 
 impl provider::SharedQueue for SharedQueue {
     unsafe fn post_recv(&self, id: u64, segments: &[Segment]) -> Result<(), PostFailure> {
-        let (mut request, mut refused) = (request::receive(id, segments), ptr::null_mut());
+        let mut request = request::receive(id, segments, &self.domain);
+        let mut refused = ptr::null_mut();
         // SAFETY: the queue is alive, and the caller vouches for the segments.
         let code = unsafe { sys::ibv_post_srq_recv(self.as_ptr(), &mut request, &mut refused) };
         request::posted("post a receive", code, refused)
