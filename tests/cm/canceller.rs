@@ -1,5 +1,8 @@
 //! Stopping waits from another thread.
 
+use std::io::{Read, Write};
+use std::net::TcpListener;
+use std::thread;
 use std::time::Duration;
 
 use harness::{Result, Sleeper, assert_error, bind, eventually, pair};
@@ -13,6 +16,7 @@ harness::tests![
     one_stops_many_waiters,
     it_stops_a_listener_and_a_connect,
     it_does_not_cut_a_disconnect_short,
+    it_stops_a_connect_whose_peer_accepts_and_falls_silent,
 ];
 
 fn a_blocked_waiter_stops_and_the_connection_still_works() -> Result<()> {
@@ -97,4 +101,26 @@ fn it_does_not_cut_a_disconnect_short() -> Result<()> {
     client.send(b"last")?;
     client.disconnect()?;
     expect(&mut server, b"last")
+}
+
+fn it_stops_a_connect_whose_peer_accepts_and_falls_silent() -> Result<()> {
+    const REPLY: &[u8] = b"MPA ID Rep Frame\x10\x02\0\x04\0\x10\0\x10";
+    if !harness::device()?.name().starts_with("siw") {
+        return harness::skip("only on siw does a connect wait for more than the accept");
+    }
+    let canceller = Canceller::new()?;
+    let config = Config::default()
+        .canceller(&canceller)
+        .connect_timeout(Duration::MAX);
+    let listener = TcpListener::bind(harness::address())?;
+    let connector = Connector::resolve(listener.local_addr()?, &config)?;
+    let connecting = thread::spawn(move || connector.connect());
+    let (mut socket, _) = listener.accept()?;
+    socket.read_exact(&mut [0; REPLY.len()])?;
+    socket.write_all(REPLY)?;
+    // The first frame, which is never answered.
+    socket.read_exact(&mut [0])?;
+    canceller.cancel();
+    assert_error!(connecting.join().unwrap(), Error::Cancelled);
+    Ok(())
 }

@@ -192,6 +192,11 @@ pub(crate) trait Link: Send + Sync {
     /// The next change of state, already acknowledged. A failure to read one is an end.
     fn next_event(&self) -> Option<Event>;
 
+    /// While connecting: how soon to call `next_event` again, even if no descriptor is ready.
+    fn longest_sleep(&self) -> Option<Duration> {
+        None
+    }
+
     /// What to sleep on to hear from `sources`; asked anew before each sleep. If the answer
     /// would change during the sleep, one of the descriptors given must become ready.
     ///

@@ -163,10 +163,11 @@ pub(super) fn await_state<T>(
         if let Some(outcome) = outcome() {
             return outcome.map(Some);
         }
-        match deadline.checked_duration_since(Instant::now()) {
-            Some(left) => sleep(&link.watches(Sources::STATE), canceller, Some(left))?,
-            None => return Ok(None),
+        let Some(left) = deadline.checked_duration_since(Instant::now()) else {
+            return Ok(None);
         };
+        let time = link.longest_sleep().map_or(left, |most| most.min(left));
+        sleep(&link.watches(Sources::STATE), canceller, Some(time))?;
     }
 }
 

@@ -7,14 +7,14 @@
 
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
 use super::channel::Channel;
 use super::queue_pair::QueuePair;
-use super::{addresses, outcome, tcp};
+use super::{addresses, tcp};
 use crate::error::{During, Result};
 use crate::provider::{Operation, Queue, Remote, Status, WorkCompletion};
 
@@ -48,47 +48,55 @@ pub(super) fn as_responder(queues: &QueuePair, local: SocketAddr, peer: SocketAd
     }
 }
 
-/// For an initiator, before anything is posted: blocks until the responder has answered a Read,
-/// which takes one round trip, or the connection has ended.
-pub(super) fn as_initiator(
-    queues: &QueuePair,
-    channel: &Channel,
-    peer: SocketAddr,
-    deadline: Instant,
-) -> Result<()> {
-    let mut completion = [WorkCompletion::default()];
-    let mut poll_one = || {
-        let count = queues.cq(Queue::Send).poll(&mut completion)?;
-        Ok((count > 0).then_some(completion[0].status)) as Result<_>
-    };
-    let mut pause = FIRST_PAUSE;
-    let mut alive = queues.post_empty(READ, true).is_ok();
-    while alive {
-        match poll_one()? {
-            Some(Status::SUCCESS) => return Ok(()),
-            Some(_) => break,
-            None if Instant::now() >= deadline => {
-                let reason = "it accepted, and then did not answer".into();
-                return Err(outcome::unreachable(peer, reason));
-            }
-            None => {}
-        }
-        if pause > PATIENCE {
-            queues.post_empty(WRITE, false).ok();
-        }
-        alive = !has_news(channel, pause)?;
-        pause = (pause * 2).min(LONGEST_PAUSE);
-    }
-    // The end is reported as usual, but these requests' completions are nobody else's.
-    queues.flush().during("flush a queue pair")?;
-    while poll_one()?.is_some() {}
-    Ok(())
+/// For an initiator: a Read that the responder must answer before anything else is posted.
+pub(super) struct FirstRead {
+    posted: bool,
+    pause: Duration,
 }
 
-fn has_news(channel: &Channel, within: Duration) -> Result<bool> {
+impl FirstRead {
+    pub(super) fn post(queues: &QueuePair) -> Self {
+        Self {
+            posted: queues.post_empty(READ, true).is_ok(),
+            pause: FIRST_PAUSE / 2,
+        }
+    }
+
+    /// How soon to ask [`is_over`](Self::is_over) again.
+    pub(super) fn pause(&self) -> Duration {
+        self.pause
+    }
+
+    /// Whether it has been answered, which takes one round trip, or the connection has ended.
+    pub(super) fn is_over(&mut self, queues: &QueuePair, channel: &Channel) -> Result<bool> {
+        let mut completion = [WorkCompletion::default()];
+        let mut poll_one = || {
+            let count = queues.cq(Queue::Send).poll(&mut completion)?;
+            Ok((count > 0).then_some(completion[0].status)) as Result<_>
+        };
+        match poll_one()? {
+            Some(Status::SUCCESS) => Ok(true),
+            None if self.posted && !has_news(channel)? => {
+                self.pause = (self.pause * 2).min(LONGEST_PAUSE);
+                if self.pause > PATIENCE {
+                    queues.post_empty(WRITE, false).ok();
+                }
+                Ok(false)
+            }
+            // The end is reported as usual, but these requests' completions are nobody else's.
+            _ => {
+                queues.flush().during("flush a queue pair")?;
+                while poll_one()?.is_some() {}
+                Ok(true)
+            }
+        }
+    }
+}
+
+fn has_news(channel: &Channel) -> Result<bool> {
     let mut fds = [PollFd::from_borrowed_fd(channel.as_fd(), PollFlags::IN)];
-    match poll(&mut fds, within.try_into().ok().as_ref()) {
+    match poll(&mut fds, Some(&Timespec::default())) {
         Err(Errno::INTR) => Ok(false),
-        ready => Ok(ready.during("wait for a connection event")? > 0),
+        ready => Ok(ready.during("look for a connection event")? > 0),
     }
 }

@@ -2,12 +2,13 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 
 use super::channel::{CmEvent, ReadDepths};
 use super::device::{Device, removed};
+use super::first_frame::FirstRead;
 use super::id::{Id, Offer};
 use super::queue_pair::QueuePair;
 use super::route::Route;
@@ -24,7 +25,6 @@ pub(super) enum Phase {
     Resolved,
     Connecting {
         rnr_timer: u8,
-        deadline: Instant,
     },
     Requested,
     Accepting,
@@ -42,6 +42,8 @@ pub(super) struct Handshake {
     pub peer: SocketAddr,
     /// What the peer's request allows, and then what this side offered.
     pub depths: ReadDepths,
+    /// On siw: what holds back the news that a connect succeeded, and the accept's private data.
+    pub first_read: Option<(FirstRead, Bytes)>,
 }
 
 impl Handshake {
@@ -125,6 +127,14 @@ impl Handshake {
     /// Reads events until one matters to the layer above.
     pub(super) fn advance(&mut self, id: &Id, queues: Option<&QueuePair>) -> Result<Option<Event>> {
         loop {
+            if let (Some((read, private_data)), Some(queues)) = (&mut self.first_read, queues) {
+                if !read.is_over(queues, &id.channel)? {
+                    return Ok(None);
+                }
+                let private_data = private_data.clone();
+                self.first_read = None;
+                return Ok(Some(self.established(private_data, None)));
+            }
             let connecting = matches!(self.phase, Phase::Connecting { .. });
             let event = match queues.filter(|_| connecting && self.is_made_ready_by_hand()) {
                 Some(queues) => queues.hidden(|| id.channel.next_event()),
@@ -171,7 +181,7 @@ impl Handshake {
                 self.phase = Phase::Resolved;
                 Ok(Some(Event::Resolved))
             }
-            (RDMA_CM_EVENT_CONNECT_RESPONSE, Phase::Connecting { rnr_timer, .. }, Some(queues)) => {
+            (RDMA_CM_EVENT_CONNECT_RESPONSE, Phase::Connecting { rnr_timer }, Some(queues)) => {
                 let initiator = self.depths.initiator.min(event.depths.initiator);
                 self.depths.initiator = power_of_two_below(initiator);
                 let confirmed = (queues.make_ready(self.depths, rnr_timer))
@@ -184,11 +194,13 @@ impl Handshake {
                 }
                 Ok(Some(self.established(event.private_data, None)))
             }
-            (RDMA_CM_EVENT_ESTABLISHED, Phase::Connecting { deadline, .. }, Some(queues)) => {
+            (RDMA_CM_EVENT_ESTABLISHED, Phase::Connecting { .. }, Some(queues)) => {
                 // The kernel reports an iWARP connection's outbound depth as `responder`.
                 self.depths.initiator = self.depths.initiator.min(event.depths.responder);
                 if queues.domain.device.is_siw && self.depths.initiator > 0 {
-                    first_frame::as_initiator(queues, &id.channel, self.peer, deadline)?;
+                    self.phase = Phase::Connected;
+                    self.first_read = Some((FirstRead::post(queues), event.private_data));
+                    return Ok(None);
                 }
                 let route = event
                     .destination
@@ -230,6 +242,7 @@ impl Handshake {
 
     /// Flushes the queues and tells the peer.
     pub(super) fn close(&mut self, id: &Id, queues: Option<&QueuePair>) -> Result<()> {
+        self.first_read = None;
         // This comes first because iWARP's disconnect leaves Reads outstanding.
         let flushed = queues.map_or(Ok(()), QueuePair::flush);
         let told = match std::mem::replace(&mut self.phase, Phase::Closed) {

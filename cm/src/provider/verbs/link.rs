@@ -67,6 +67,7 @@ impl Link {
                 local,
                 peer,
                 depths: ReadDepths::default(),
+                first_read: None,
             }),
         }
     }
@@ -148,10 +149,7 @@ impl provider::Link for Link {
         }
         let offer = handshake.offer(self.queues(), private_data, options);
         let (peer, rnr_timer) = (handshake.peer, options.rnr_timer);
-        handshake.phase = Phase::Connecting {
-            rnr_timer,
-            deadline: Instant::now() + options.timeout,
-        };
+        handshake.phase = Phase::Connecting { rnr_timer };
         // iWARP's connect blocks, and on iWARP no other call changes the id meanwhile.
         let _ordered = (!handshake.is_iwarp()).then_some(handshake);
         (self.id.connect(&offer)).map_err(|cause| outcome::of_errno(cause, peer))
@@ -171,7 +169,7 @@ impl provider::Link for Link {
         Ok(())
     }
 
-    fn sends_held_until(&self) -> Option<std::time::Instant> {
+    fn sends_held_until(&self) -> Option<Instant> {
         self.first_send.held_until()
     }
 
@@ -227,6 +225,10 @@ impl provider::Link for Link {
             Ok(None) => alarm.cause().map(Event::Ended),
             Err(error) => Some(Event::Ended(alarm.cause().unwrap_or(error))),
         }
+    }
+
+    fn longest_sleep(&self) -> Option<Duration> {
+        Some(lock(&self.handshake).first_read.as_ref()?.0.pause())
     }
 
     fn watches(&self, wanted: Sources) -> Watches<'_> {
