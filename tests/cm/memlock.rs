@@ -12,6 +12,7 @@ harness::tests![
     every_pool_gives_up_its_free_memory_before_pinning_fails,
     a_limit_of_zero_is_named_too,
     a_device_that_pins_nothing_ignores_the_limit,
+    a_send_waits_for_earlier_copies_and_gives_its_own_back,
 ];
 
 const MIB: usize = 1 << 20;
@@ -97,5 +98,24 @@ fn a_device_that_pins_nothing_ignores_the_limit() -> Result<()> {
     let (mut client, mut server) = pair(&Config::default(), 1, MIB)?;
     client.send(&pattern(1, MIB))?;
     assert!(server.get_recv_completion()?.data() == pattern(1, MIB));
+    Ok(())
+}
+
+fn a_send_waits_for_earlier_copies_and_gives_its_own_back() -> Result<()> {
+    const SIZE: usize = MIB / 4;
+    // Room for the receives, and for one copy but not two.
+    become_a_user_limited_to(5 * SIZE + SIZE / 2)?;
+    require("pinned memory", |can| can.pins_memory)?;
+    let (mut client, mut server) = pair(&Config::default(), 0, 0)?;
+    for _ in 0..4 {
+        server.post_recv(server.alloc(SIZE)?)?;
+    }
+    let messages = [0, 1, 2, 3].map(|seed| pattern(seed, SIZE));
+    messages.iter().try_for_each(|bytes| client.send(bytes))?;
+    client.flush(None)?;
+    assert_eq!(new_domain()?.alloc(SIZE)?.capacity(), SIZE);
+    for message in messages {
+        assert!(server.get_recv_completion()?.data() == message);
+    }
     Ok(())
 }

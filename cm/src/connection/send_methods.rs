@@ -6,13 +6,14 @@ macro_rules! send_methods {
         /// Sends a copy of `bytes` as one message. This is the cheap way for small messages: there
         /// is no buffer to manage and no completion to collect.
         ///
-        /// It blocks only while the queue is full of earlier sends, or over 1 MiB of them is in
-        /// flight. A failure after it has returned ends the connection.
+        /// It blocks only while the queue is full of earlier sends, or their copies take over 1 MiB
+        /// or all that can be pinned. A failure after it has returned ends the connection.
         ///
         /// # Errors
         ///
         /// - The connection's error, once it has ended.
         /// - [`Error::TooLarge`] past [`max_message_size`](Self::max_message_size).
+        /// - [`Error::MemoryLock`] if the copy alone does not fit under `ulimit -l`.
         /// - [`Error::QueueFull`] if only collecting completions can make room.
         /// - [`Error::Cancelled`] if it has to wait while the [canceller](Self::canceller) is set.
         ///

@@ -3,7 +3,7 @@
 use super::{Kind, SendQueue, Slot};
 use crate::provider::{PostFailure, Segment, SendRequest};
 use crate::queue::payload::Held;
-use crate::{Buffer, Result};
+use crate::{Buffer, Error, Result};
 
 /// `send` holds back once it has this much copied and in flight, in at least two messages.
 const COPY_BUDGET: usize = 1 << 20;
@@ -11,6 +11,9 @@ const COPY_BUDGET: usize = 1 << 20;
 /// `send` signals once it has copied this much. It must be at most a page: siw sends larger
 /// unsignalled payloads from our memory, even after later requests have completed.
 const SIGNAL_BYTES: usize = 4096;
+
+/// Keeping a copy saves the pool's lock. A larger one goes back, where it can be unpinned.
+const LARGEST_SPARE: usize = 4096;
 
 impl SendQueue {
     /// Sends a copy of `bytes`. Only some of these are signalled, but always the one that fills
@@ -102,10 +105,32 @@ impl SendQueue {
         let fitting = bytes.len()..=(2 * bytes.len()).max(1024);
         let mut copy = match self.spare_copies.pop() {
             Some(spare) if fitting.contains(&spare.capacity()) => spare,
-            _ => self.cq.connection.domain.alloc_at_least(bytes.len())?,
+            _ => self.alloc_copy(bytes.len())?,
         };
         copy.clear();
         copy.extend_from_slice(bytes)?;
         Ok(copy)
+    }
+
+    /// At the memlock limit the queue counts as full, for as long as earlier copies will return.
+    fn alloc_copy(&mut self, length: usize) -> Result<Buffer> {
+        loop {
+            let in_flight = self.copied.1;
+            match self.cq.connection.domain.alloc_at_least(length) {
+                Err(Error::MemoryLock { .. }) if in_flight > self.unsignalled.1 => {
+                    self.make_room(|queue| queue.copied.1 < in_flight)?;
+                }
+                result => return result,
+            }
+        }
+    }
+
+    /// Takes back a copy that the device is done with.
+    #[inline]
+    pub(super) fn release_copy(&mut self, copy: Buffer) {
+        self.copied = (self.copied.0 - 1, self.copied.1 - copy.capacity());
+        if copy.capacity() <= LARGEST_SPARE {
+            self.spare_copies.push(copy);
+        }
     }
 }

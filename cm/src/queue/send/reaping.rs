@@ -37,8 +37,7 @@ impl SendQueue {
             Kind::Atomic => memory = self.finish_read(memory, 8),
             Kind::Copied => {
                 if let Held::Buffer(copy) = memory {
-                    self.copied = (self.copied.0 - 1, self.copied.1 - copy.capacity());
-                    self.spare_copies.push(copy);
+                    self.release_copy(copy);
                 }
                 return;
             }
