@@ -5,23 +5,25 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Context;
-use harness::{Result, assert_error, bind, pair, skip};
+use harness::{Result, assert_error, bind, eventually, pair, skip};
 use libloading::Library;
 use rdma_cm::raw::ibv_qp;
-use rdma_cm::{Config, Connector, Endpoint, Error, Status, Transport};
+use rdma_cm::{Config, Connector, Endpoint, Error, Interest, Status, Transport};
 
 harness::tests![
     private_data_leaves_the_retry_counts_at_their_defaults,
     a_late_receive_costs_the_peer_a_short_pause,
     configured_values_reach_both_queue_pairs,
     running_out_of_receiver_retries_is_an_error_that_says_so,
+    a_failed_send_ends_a_wait_that_is_not_for_sends,
 ];
 
-/// `struct ibv_qp_attr`, from byte 128 on.
-#[repr(C)]
+/// `struct ibv_qp_attr`: its first field, and those from byte 128 on.
+#[repr(C, align(8))]
 #[derive(Default)]
 struct Attributes {
-    before: [u64; 16],
+    state: u32,
+    between: [u32; 31],
     min_rnr_timer: u8,
     port_num: u8,
     timeout: u8,
@@ -39,7 +41,7 @@ fn require_retries() -> Result<()> {
 
 fn query(endpoint: &Endpoint) -> Result<Attributes> {
     type Query = unsafe extern "C" fn(*mut ibv_qp, *mut Attributes, c_int, *mut [u64; 8]) -> c_int;
-    const TIMEOUT_RETRY_CNT_RNR_RETRY_MIN_RNR_TIMER: c_int = 1 << 9 | 1 << 10 | 1 << 11 | 1 << 15;
+    const STATE_TIMEOUT_RETRIES_RNR_TIMER: c_int = 1 | 1 << 9 | 1 << 10 | 1 << 11 | 1 << 15;
     let qp = endpoint.raw().context("no queue pair")?.qp;
     let (mut attributes, mut initial) = Default::default();
     // SAFETY: the queue pair is alive, and both results have the size of their C types.
@@ -49,7 +51,7 @@ fn query(endpoint: &Endpoint) -> Result<Attributes> {
         query(
             qp,
             &mut attributes,
-            TIMEOUT_RETRY_CNT_RNR_RETRY_MIN_RNR_TIMER,
+            STATE_TIMEOUT_RETRIES_RNR_TIMER,
             &mut initial,
         )
     };
@@ -114,9 +116,44 @@ fn running_out_of_receiver_retries_is_an_error_that_says_so() -> Result<()> {
             ..
         }
     );
-    assert_error!(
-        server.wait(rdma_cm::Interest::NONE, None),
-        Error::Disconnected
-    );
+    assert_error!(server.wait(Interest::NONE, None), Error::Disconnected);
+    Ok(())
+}
+
+fn a_failed_send_ends_a_wait_that_is_not_for_sends() -> Result<()> {
+    const IBV_QPS_ERR: u32 = 6;
+    type Form = fn(Endpoint) -> Result<Error>;
+    let forms: [Form; 4] = [
+        |mut whole| Ok(whole.wait(Interest::NONE, None).unwrap_err()),
+        |mut whole| Ok(whole.wait(Interest::RECV, None).unwrap_err()),
+        |mut whole| {
+            eventually(|| Ok(query(&whole)?.state == IBV_QPS_ERR))?;
+            whole.post_recv(whole.alloc(1)?)?;
+            Ok(whole.get_recv_completion().unwrap_err())
+        },
+        |mut whole| {
+            whole.post_recv(whole.alloc(1)?)?;
+            let (_sender, mut receiver) = whole.split();
+            Ok(receiver.get_recv_completion().unwrap_err())
+        },
+    ];
+    require_retries()?;
+    // The pause lets the wait begin before the send fails.
+    let config = Config::default()
+        .rnr_retry_count(1)
+        .rnr_timer(Duration::from_millis(100));
+    for (index, form) in forms.into_iter().enumerate() {
+        // Only with keepalive can a receive half look at the send queue.
+        let keepalive = (index == 3).then_some(Duration::from_secs(10));
+        let (mut client, _server) = pair(&config.clone().keepalive(keepalive), 0, 0)?;
+        client.send(b"no receive")?;
+        assert_error!(
+            Err::<(), _>(form(client)?),
+            Error::Failed {
+                status: Status::RNR_RETRIES_EXCEEDED,
+                ..
+            }
+        );
+    }
     Ok(())
 }

@@ -9,7 +9,7 @@ use super::waiter::earliest;
 use super::{Goal, Limit, Queues, Waiter};
 use crate::provider::{Queue, Sources};
 use crate::queue::CompletionQueue;
-use crate::{Canceller, Error, Interest, Result};
+use crate::{Canceller, Error, Interest, Result, Transport};
 
 impl Queues<'_> {
     /// Blocks until `goal` is met. The caller has just polled, and found nothing.
@@ -60,6 +60,28 @@ impl Queues<'_> {
         // An end that came after the poll has to be looked at before sleeping.
         Ok((!ended && connection.has_ended()).then_some(Interest::NONE))
     }
+
+    /// Looks for a send that has failed, and says whether a wait for `interest` must go on looking.
+    ///
+    /// On InfiniBand and RoCE such a failure raises no event. It only flushes the receives, and on
+    /// rxe only those that were posted before it.
+    fn guard_sends(&mut self, interest: Interest) -> bool {
+        let connection = &self.waiter.connection;
+        let Some(send) = self.send.as_mut().filter(|_| !interest.send) else {
+            return false;
+        };
+        // A solicited-only queue sleeps through its flush.
+        if connection.solicited_only {
+            return true;
+        }
+        if connection.domain.device().transport() == Transport::Iwarp {
+            return false;
+        }
+        if send.in_flight() > 0 {
+            send.harvest();
+        }
+        !(interest.recv && self.recv.as_ref().is_some_and(|recv| recv.expects_any()))
+    }
 }
 
 /// A spinning waiter looks up from its polling once in this many polls.
@@ -79,6 +101,8 @@ struct Turn<'a, 'q> {
     queues: &'a mut Queues<'q>,
     goal: Goal,
     limit: &'a mut Limit,
+    /// Whether the send queue is watched only to learn that a send has failed.
+    guards_sends: bool,
     ready: Interest,
     already_polled: bool,
     spin: Spinning,
@@ -93,6 +117,7 @@ struct Turn<'a, 'q> {
 impl<'a, 'q> Turn<'a, 'q> {
     fn new(queues: &'a mut Queues<'q>, goal: Goal, limit: &'a mut Limit) -> Self {
         Self {
+            guards_sends: queues.guard_sends(goal.interest()),
             queues,
             goal,
             limit,
@@ -187,8 +212,7 @@ impl Wait for Turn<'_, '_> {
 
     fn awaited(&self) -> Set<Queue> {
         let Interest { send, recv } = self.goal.interest();
-        // A solicited-only queue sleeps through its flush, so a failed send has to wake us.
-        let send = send || self.queues.waiter.connection.solicited_only;
+        let send = send || self.guards_sends;
         [
             (send && self.queues.send.is_some()).then_some(Queue::Send),
             (recv && self.queues.recv.is_some()).then_some(Queue::Recv),
@@ -203,9 +227,8 @@ impl Wait for Turn<'_, '_> {
         if std::mem::take(&mut self.already_polled) {
             return Ok(false);
         }
-        let connection = &self.queues.waiter.connection;
-        self.polled_after_end = connection.has_ended();
-        if connection.solicited_only
+        self.polled_after_end = self.queues.waiter.connection.has_ended();
+        if self.guards_sends
             && let Some(send) = &mut self.queues.send
         {
             send.harvest();

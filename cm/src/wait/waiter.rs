@@ -148,9 +148,7 @@ impl Queues<'_> {
     #[cold]
     pub fn final_error(&mut self, interest: Interest) -> Error {
         // Receives may have been flushed because a send failed, which is then the real cause.
-        if let Some(send) = &mut self.send {
-            send.harvest();
-        }
+        self.with_send_queue(SendQueue::harvest);
         match (&mut self.recv, &mut self.send) {
             (Some(recv), _) if interest.recv => recv.final_error(),
             (_, Some(send)) => send.final_error(),
@@ -182,19 +180,23 @@ impl Queues<'_> {
         if self.next_timer().is_none_or(|due| now < due) {
             return false;
         }
-        let waiter = &mut *self.waiter;
-        waiter.connection.enforce_deadline(now);
-        if let Some(bound) = waiter.connection.keepalive {
-            // A send half that holds its lock is either waiting, and so probing, or soon done.
-            let mut borrowed = waiter
-                .probe_queue
-                .as_ref()
-                .and_then(|queue| queue.try_lock().ok());
-            let queue = self.send.as_deref_mut().or(borrowed.as_deref_mut());
-            waiter.next_keepalive =
-                Some(queue.map_or(now + bound / 8, |queue| queue.keep_alive(now, bound)));
+        self.waiter.connection.enforce_deadline(now);
+        if let Some(bound) = self.waiter.connection.keepalive {
+            let due = self.with_send_queue(|queue| queue.keep_alive(now, bound));
+            self.waiter.next_keepalive = Some(due.unwrap_or(now + bound / 8));
         }
         true
+    }
+
+    /// Runs `call` on the caller's send queue, or the one that a receive half probes through.
+    /// A send half that holds its lock is either waiting, and so doing this itself, or soon done.
+    fn with_send_queue<T>(&mut self, call: impl FnOnce(&mut SendQueue) -> T) -> Option<T> {
+        match &mut self.send {
+            Some(queue) => Some(call(queue)),
+            None => Some(call(
+                &mut *self.waiter.probe_queue.as_ref()?.try_lock().ok()?,
+            )),
+        }
     }
 }
 
