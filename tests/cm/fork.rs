@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anyhow::{Context, ensure};
 use harness::{Result, assert_error, bind, connect_pair, device, pair};
-use rdma_cm::{Access, Canceller, Config, Connector, Error, SharedReceiveQueue};
+use rdma_cm::{Access, Canceller, Config, Connector, Domain, Error, Provider, SharedReceiveQueue};
 use rustix::process::{Pid, WaitOptions, waitpid};
 
 use crate::fixtures::{await_end, content, deliver, holding};
@@ -99,11 +99,15 @@ fn using_what_was_inherited_is_an_error() -> Result<()> {
             client.get_recv_completion().map(drop),
             client.prepare_to_wait().map(drop),
             client.alloc(1).map(drop),
+            SharedReceiveQueue::new(client.domain(), 1).map(drop),
             listener.get_request().map(drop),
             region.read_at(0, &mut [0]),
             region.revoke().map(drop),
         ] {
             assert!(assert_error!(outcome, Error::InvalidInput(_)).contains("fork"));
+        }
+        if client.device().provider() == Provider::Verbs {
+            assert_error!(Domain::new(client.device()), Error::InvalidInput(_));
         }
         Ok(client.disconnect()?)
     })?;

@@ -103,7 +103,7 @@ impl Domain {
             capacity as u64,
             Self::MAX_BUFFER_SIZE as u64,
         )?;
-        self.0.protection.process.check()?;
+        self.check_process()?;
         let block = reclaiming(|| lock(&self.0.pool).take(&self.0.protection, capacity))?;
         Ok(Buffer::new(block, self.clone()))
     }
@@ -166,6 +166,10 @@ impl Domain {
     /// As `alloc`, with all the capacity that the block has anyway.
     pub(crate) fn alloc_at_least(&self, capacity: usize) -> Result<Buffer> {
         self.alloc(size_class(capacity).1)
+    }
+
+    pub(crate) fn check_process(&self) -> Result<()> {
+        self.0.protection.process.check()
     }
 
     pub(crate) fn provider(&self) -> &Arc<dyn provider::Domain> {

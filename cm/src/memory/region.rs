@@ -147,7 +147,7 @@ impl Region {
     }
 
     fn access(&self, offset: usize, length: usize, mut copy: impl FnMut(*mut u8)) -> Result<()> {
-        self.domain.protection().process.check()?;
+        self.domain.check_process()?;
         part_of(
             offset as u64..(offset as u64).saturating_add(length as u64),
             self.len() as u64,

@@ -51,6 +51,7 @@ impl SharedReceiveQueue {
     /// [`Error::TooLarge`] if `depth` is more than it allows.
     #[doc(alias("rdma_create_srq", "rdma_create_srq_ex"))]
     pub fn new(domain: &Domain, depth: u32) -> Result<Self> {
+        domain.check_process()?;
         let limit = domain.device().capabilities().max_queue_depth;
         within(
             "the shared receive queue's depth",

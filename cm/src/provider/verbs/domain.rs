@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use rustix::process::{Resource, getrlimit};
 
+use super::context::initialise;
 use super::device::Device;
 use super::ffi::{Handle, destroyed, error_number, non_null};
 use super::shared_queue::SharedQueue;
@@ -22,6 +23,7 @@ pub(super) struct Domain {
 
 impl Domain {
     pub(super) fn new(device: Arc<Device>) -> Result<Self> {
+        initialise()?;
         // SAFETY: the context is open.
         let pd = non_null(unsafe { sys::ibv_alloc_pd(device.context.as_ptr()) })
             .during("create a protection domain")?;
