@@ -10,13 +10,16 @@ impl Queues<'_> {
     /// After an unsuccessful poll: blocks until a completion can be taken.
     #[inline(never)]
     pub fn await_completion(&mut self, goal: Goal, timeout: Option<Duration>) -> Result<()> {
-        self.check_posted(goal)?;
+        if self.check_posted(goal)? {
+            return Ok(());
+        }
         self.block(goal, &mut timeout.map_or(Limit::Never, Limit::After))
             .map(drop)
     }
 
-    /// After an unsuccessful poll: fails if no completion could ever end a wait.
-    pub fn check_posted(&mut self, goal: Goal) -> Result<()> {
+    /// Fails if no completion could ever end a wait. True if one can be taken already, as when the
+    /// other half's keepalive has reaped it.
+    pub fn check_posted(&mut self, goal: Goal) -> Result<bool> {
         let expected = match goal {
             Goal::Receive => self
                 .recv
@@ -28,8 +31,8 @@ impl Queues<'_> {
                 .is_some_and(|send| send.expects_any() && !send.cq.is_finished()),
         };
         match expected {
-            true => Ok(()),
-            false => Err(self.nothing_posted(goal)),
+            true => Ok(false),
+            false => self.nothing_outstanding(goal).map(|()| true),
         }
     }
 

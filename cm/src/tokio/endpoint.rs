@@ -33,7 +33,7 @@ fn find_completion(queues: &mut Queues<'_>, goal: Goal, pace: &mut Pace) -> Resu
         if !mem::take(&mut skip_poll) && queues.poll(goal)? != Interest::NONE {
             return Ok(Some(()));
         }
-        queues.check_posted(goal).map(|()| None)
+        Ok(queues.check_posted(goal)?.then_some(()))
     })?;
     *pace = match (found, *pace) {
         (None, _) => Pace::Asleep,

@@ -135,14 +135,16 @@ impl Queues<'_> {
         }
     }
 
-    /// The error for a wait that could never end: the connection's, if it turns out to be over.
+    /// For a wait with nothing outstanding: fails unless its completion has been found already.
+    /// The error is the connection's, if that turns out to be over.
     #[cold]
-    pub fn nothing_posted(&mut self, goal: Goal) -> Error {
-        if let Err(inherited) = self.waiter.connection.check_process() {
-            return inherited;
-        }
+    pub fn nothing_outstanding(&mut self, goal: Goal) -> Result<()> {
+        self.waiter.connection.check_process()?;
         self.waiter.connection.read_events();
-        self.poll(goal).err().unwrap_or(Error::NothingPosted)
+        match self.poll(goal)? {
+            Interest::NONE => Err(Error::NothingPosted),
+            _ => Ok(()),
+        }
     }
 
     #[cold]
