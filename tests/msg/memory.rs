@@ -113,7 +113,7 @@ fn memory_is_given_back_after_a_quiet_time() -> Result<()> {
             assert_error!(client.recv_timeout(BRIEFLY), Error::TimedOut { .. });
         }
         client.send("done")?;
-        Ok(next(&mut client).map(|_| client)?)
+        next(&mut client).map(|_| client)
     });
     let mut client_is_done = false;
     while !client_is_done || server.stats().pinned_bytes > IDLE {

@@ -131,7 +131,10 @@ impl<'a> Program<'a> {
                 (0..count).for_each(|_| self.calls.push_front(Call::Send(1)));
                 Ok(())
             }
-            Call::Rest => Ok(self.end.rest()),
+            Call::Rest => {
+                self.end.rest();
+                Ok(())
+            }
             Call::Change(limits) => {
                 let mut port = self.end.link.port();
                 port.limits = limits;
