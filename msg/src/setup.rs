@@ -124,12 +124,15 @@ impl Listener {
 
     /// For a server that has `connected` clients: answers one request. `None` if that was a no.
     pub(crate) fn try_accept_beside(&self, connected: usize) -> Result<Option<Connection>> {
-        let request = self.listener.try_get_request()?.ok_or(Error::WouldBlock)?;
+        let mut request = self.listener.try_get_request()?.ok_or(Error::WouldBlock)?;
         let (client, limit) = (request.peer_addr(), self.config.max_connections);
-        let admitted = match connected < limit {
-            true => self.admit(request).map_err(|error| error.to_string()),
-            false => {
-                let reason = format!("the server is at its limit of {limit} connections");
+        let room = match connected < limit {
+            true => request.reserve_fd().map_err(|error| error.to_string()),
+            false => Err(format!("the server is at its limit of {limit} connections")),
+        };
+        let admitted = match room {
+            Ok(()) => self.admit(request).map_err(|error| error.to_string()),
+            Err(reason) => {
                 reject(request, &reason);
                 Err(reason)
             }

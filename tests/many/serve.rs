@@ -356,6 +356,13 @@ fn a_server_with_no_descriptors_left_rests_and_recovers() -> Result<()> {
 
     let hasty = Config::default().connect_timeout(Duration::from_millis(500));
     let attempt = || round_trip(&mut connect_with(&address, &hasty)?, b"hello");
+    leave_free(&mut server, 1)?;
+    let text = assert_error!(
+        connect(&address),
+        Error::Transport(rdma_cm::Error::Rejected { .. })
+    );
+    assert!(text.contains("ulimit -n"), "{text}");
+
     let before = leave_free(&mut server, 0)?;
     assert!(attempt().is_err());
     thread::sleep(Duration::from_secs(1));
@@ -366,12 +373,10 @@ fn a_server_with_no_descriptors_left_rests_and_recovers() -> Result<()> {
     round_trip(&mut earlier, b"meanwhile")?;
 
     // Set-up runs short at a later step each time.
-    let mut errors = String::new();
     for free in 1..8 {
         leave_free(&mut server, free)?;
-        errors.extend(attempt().err().map(|error| format!("{error}\n")));
+        drop(attempt());
     }
-    assert!(errors.contains("ulimit -n"), "{errors}");
     leave_free(&mut server, 64)?;
     round_trip(&mut connect(&address)?, b"after")?;
     round_trip(&mut earlier, b"after")

@@ -92,7 +92,7 @@ impl Pending {
         Ok((self.endpoint.expect("it was just made"), self.config))
     }
 
-    fn endpoint(&mut self) -> Result<&mut Endpoint> {
+    pub fn endpoint(&mut self) -> Result<&mut Endpoint> {
         let domain = self.domain()?.clone();
         if let Some(link) = &mut self.bare {
             let options = queue_options(&self.config, &domain)?;

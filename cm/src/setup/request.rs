@@ -29,6 +29,16 @@ impl ConnectRequest {
 
     pending_methods!();
 
+    /// Makes the queues, and the descriptor that [`Endpoint::as_fd`] will return. An event loop
+    /// can so find that it has run out of descriptors while it can still tell the client why.
+    ///
+    /// # Errors
+    ///
+    /// As [`post_recv`](Self::post_recv) and `Endpoint::as_fd`.
+    pub fn reserve_fd(&mut self) -> Result<()> {
+        self.pending.endpoint()?.as_fd().map(drop)
+    }
+
     /// Accepts, and blocks until the client confirms, for up to the
     /// [connect timeout](Config::connect_timeout). Post the first receives before this.
     ///

@@ -164,7 +164,13 @@ impl<H: Handler> Source for Served<H> {
             .fail(outcome.clone().err().unwrap_or(Error::Finished));
         self.seat = None;
         if let Err(error) = &outcome {
-            log::debug!(
+            // The server's own trouble, such as running out of descriptors, is not routine.
+            let level = match error {
+                Error::Transport(rdma_cm::Error::Os { .. }) => log::Level::Warn,
+                _ => log::Level::Debug,
+            };
+            log::log!(
+                level,
                 "the connection with {} ended: {error}",
                 self.client.peer_addr()
             );
