@@ -16,6 +16,8 @@ harness::tests![
     a_connection_with_bytes_in_flight_notices,
     a_stalled_connection_notices,
     a_peer_that_does_not_read_lives_until_it_goes_silent,
+    a_disconnect_needs_no_answer_once_every_message_is_acknowledged,
+    a_disconnect_waits_for_a_message_that_is_not_acknowledged,
 ];
 
 /// The shortest bound that the kernel's own keepalive serves is a little under this.
@@ -95,5 +97,29 @@ fn a_peer_that_does_not_read_lives_until_it_goes_silent() -> Result<()> {
     silence(&socket)?;
     // It takes two probes of the closed window, and the kernel decides when those go.
     assert_error!(endpoint.get_send_completion(), Error::PeerSilent(_));
+    Ok(())
+}
+
+/// An endpoint whose one message was answered by a peer that has gone silent since.
+fn answered_and_left() -> Result<(TcpStream, Endpoint)> {
+    let (mut socket, mut endpoint) = with_socket(&config())?;
+    endpoint.post_recv(endpoint.alloc(4)?)?;
+    endpoint.send(b"ping")?;
+    socket.read_exact(&mut [0; PING.len()])?;
+    socket.write_all(PING)?;
+    endpoint.get_recv_completion()?;
+    silence(&socket)?;
+    Ok((socket, endpoint))
+}
+
+fn a_disconnect_needs_no_answer_once_every_message_is_acknowledged() -> Result<()> {
+    let (_socket, mut endpoint) = answered_and_left()?;
+    Ok(endpoint.disconnect()?)
+}
+
+fn a_disconnect_waits_for_a_message_that_is_not_acknowledged() -> Result<()> {
+    let (_socket, mut endpoint) = answered_and_left()?;
+    endpoint.send(b"")?;
+    assert_error!(endpoint.disconnect(), Error::TimedOut { .. });
     Ok(())
 }

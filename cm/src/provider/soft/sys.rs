@@ -48,11 +48,11 @@ pub(super) fn health(socket: BorrowedFd<'_>) -> io::Result<Health> {
 }
 
 /// The bytes written that the peer's kernel has not acknowledged. A FIN counts as one.
-pub(super) fn unacknowledged(socket: BorrowedFd<'_>) -> io::Result<usize> {
+pub(super) fn unacknowledged(socket: BorrowedFd<'_>) -> io::Result<u64> {
     let mut count: c_int = 0;
     // SAFETY: this request writes one `int`.
     check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &mut count) })?;
-    Ok(count as usize)
+    Ok(count as u64)
 }
 
 fn set_tcp_option(socket: BorrowedFd<'_>, name: c_int, value: c_int) -> io::Result<()> {

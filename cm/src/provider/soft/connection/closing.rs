@@ -209,11 +209,13 @@ impl Connection {
     /// After the end: whether the peer's kernel has every byte that it will ever take. `None`
     /// while that may yet come about.
     pub(crate) fn delivered(&mut self) -> Option<bool> {
-        const FIN: usize = 1;
+        const FIN: u64 = 1;
         self.advance(Actor::Caller);
         self.settle(Actor::Caller);
         let socket = self.socket.as_fd();
-        let is_acknowledged = || sys::unacknowledged(socket).is_ok_and(|count| count <= FIN);
+        // The peer's kernel is in no hurry to acknowledge, so wait only for what matters.
+        let spare = self.session.dispensable() + FIN;
+        let is_acknowledged = || sys::unacknowledged(socket).is_ok_and(|count| count <= spare);
         let is_delivered = (!self.session.has_unsent() && is_acknowledged())
             || sys::health(socket).map_or(true, |health| health.closed);
         (is_delivered || self.departure.silent).then_some(is_delivered)

@@ -239,6 +239,11 @@ impl Session {
         !self.outbound.batch.is_empty() || (self.running && self.outbound.has_unframed(&self.sends))
     }
 
+    /// How many of the last bytes written the peer could do without.
+    pub(crate) fn dispensable(&self) -> u64 {
+        (self.outbound.batch.written()).saturating_sub(self.outbound.news_end)
+    }
+
     #[inline]
     pub(crate) fn has_reads_in_flight(&self) -> bool {
         self.outbound.reads_in_flight > 0

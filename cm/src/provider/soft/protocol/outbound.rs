@@ -34,6 +34,8 @@ pub(super) struct Outbound {
     pub responses: VecDeque<Response>,
     /// Our Reads that have been framed and not yet answered.
     pub reads_in_flight: usize,
+    /// Past this length the stream has only empty Writes, which tell the peer nothing.
+    pub news_end: u64,
     crc: bool,
     read_limit: usize,
     payload_limit: usize,
@@ -55,6 +57,7 @@ impl Outbound {
             false => (segment_size, segment_size),
         };
         self.crc = terms.crc;
+        self.news_end = self.batch.end();
         // A Read that says that we are ready is allowed even where no other is.
         self.read_limit = terms.outbound_reads.max(1);
         self.payload_limit = fpdu_limit - OVERHEAD;
@@ -128,6 +131,9 @@ impl Outbound {
             self.batch.refer(origin, range);
         }
         checksum.emit_trailer(header.length, &mut self.batch.own);
+        if header.length > 0 || !matches!(header.message, Message::Write(_)) {
+            self.news_end = self.batch.end();
+        }
         self.framed = match header.last {
             true => 0,
             false => self.framed + header.length,
