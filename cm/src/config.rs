@@ -188,7 +188,7 @@ impl Config {
     }
 
     /// Ends a wait with an error once the peer's host has been silent for `bound`.
-    /// It is off by default, or with `None`; the least bound is 100 ms.
+    /// It is off by default, or with `None`; the least bound is 200 ms.
     ///
     /// The peer's device answers the probes, so a peer that is busy or stopped is never declared
     /// dead. With verbs a probe is a zero-length RDMA Read, which queues behind other traffic.
@@ -196,7 +196,8 @@ impl Config {
     /// and RoCE a peer that is lost with sends unacknowledged is found when the
     /// [retries](Self::retry_count) run out, which by default takes about 4 s.
     pub fn keepalive(mut self, bound: impl Into<Option<Duration>>) -> Self {
-        let shortest = Duration::from_millis(100);
+        // Below this, TCP's delayed acknowledgement could pass for silence.
+        let shortest = Duration::from_millis(200);
         self.options.keepalive = bound.into().map(|bound| bound.clamp(shortest, LONGEST));
         self
     }

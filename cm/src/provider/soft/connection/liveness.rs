@@ -17,8 +17,8 @@ use crate::error::Error;
 use crate::provider::soft::sys::{self, Health};
 use crate::provider::soft::timer;
 
-/// Below this, a delayed acknowledgement could pass for silence.
-const SHORTEST_BOUND: Duration = Duration::from_millis(200);
+/// Twice the time for which Linux usually holds an acknowledgement back.
+const ANSWER_TIME: Duration = Duration::from_millis(80);
 const LONGEST_BOUND: Duration = Duration::from_secs(12 * 3600);
 
 /// TCP keepalive counts in seconds, and needs this many to wait once and probe twice.
@@ -28,8 +28,8 @@ pub(super) struct Liveness {
     bound: Duration,
     /// The bound is too short for TCP keepalive, so we probe with empty Writes.
     probes: bool,
-    /// At the last check, something of ours was unanswered.
-    suspected: bool,
+    /// The checks in a row at which something of ours was unanswered.
+    suspicions: u32,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -43,7 +43,7 @@ enum Verdict {
 
 impl Liveness {
     pub(super) fn enable(socket: &Socket, bound: Duration) -> io::Result<Self> {
-        let bound = bound.clamp(SHORTEST_BOUND, LONGEST_BOUND);
+        let bound = bound.min(LONGEST_BOUND);
         // The kernel's coarse timers run up to an eighth late.
         let allowed = (bound * 7 / 8).as_secs();
         let seconds = allowed.max(FEWEST_SECONDS);
@@ -58,7 +58,7 @@ impl Liveness {
         Ok(Self {
             bound,
             probes: allowed < FEWEST_SECONDS,
-            suspected: false,
+            suspicions: 0,
         })
     }
 
@@ -70,9 +70,14 @@ impl Liveness {
         // A peer with no room answers each retransmission and each probe, however rare they are.
         let is_unanswered = health.unanswered_probes >= 2
             || (health.segments_in_flight > 0 && health.since_sent < health.since_heard);
-        // The second look gives an answer that was on its way the time to arrive.
-        let was_suspected = std::mem::replace(&mut self.suspected, is_unanswered);
-        if is_unanswered && was_suspected && health.since_heard >= self.period() * 12 {
+        // A long quiet alone proves nothing: this process may have been stopped, and not asking.
+        let has_had_time = self.period() * self.suspicions >= ANSWER_TIME;
+        self.suspicions = if is_unanswered {
+            self.suspicions + 1
+        } else {
+            0
+        };
+        if is_unanswered && has_had_time && health.since_heard >= self.period() * 12 {
             return Verdict::Silent;
         }
         match (self.bound / 4).checked_sub(health.since_heard) {
@@ -135,5 +140,45 @@ impl Connection {
             TimedOut | HostUnreachable | NetworkUnreachable
         )
         .then_some(Error::PeerSilent(bound))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const BOUND: Duration = Duration::from_millis(200);
+
+    /// How long a probe that was sent after `quiet` may stay unanswered.
+    fn patience_after(quiet: Duration) -> Duration {
+        let mut liveness = Liveness {
+            bound: BOUND,
+            probes: true,
+            suspicions: 0,
+        };
+        let mut waited = Duration::ZERO;
+        loop {
+            waited += liveness.period();
+            let health = Health {
+                segments_in_flight: 1,
+                since_sent: waited,
+                since_heard: quiet + waited,
+                ..Health::default()
+            };
+            if liveness.judge(&health, true) == Verdict::Silent {
+                return waited;
+            }
+        }
+    }
+
+    #[test]
+    fn a_delayed_acknowledgement_after_a_pause_of_our_own_is_not_silence() {
+        assert!(patience_after(Duration::from_secs(60)) >= ANSWER_TIME);
+    }
+
+    #[test]
+    fn silence_is_found_within_the_shortest_bound() {
+        let quiet = BOUND / 4 + BOUND / 16;
+        assert!(quiet + patience_after(quiet) <= BOUND);
     }
 }
