@@ -2,15 +2,17 @@
 
 use std::thread;
 
-use harness::Result;
-use rdma_cm::{Access, RecvHalf, RemoteSlice, SendHalf, Spin};
+use harness::{Result, Usage, assert_error};
+use rdma_cm::{Access, Error, Interest, RecvHalf, RemoteSlice, SendHalf, Spin};
 use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::tcp_peer::{config, pair};
 
 harness::tests![
     halves_that_block_lose_no_wake_up,
     halves_in_edge_triggered_loops_lose_no_wake_up,
+    a_wait_for_the_end_takes_no_descriptor_and_sleeps_through_completions,
 ];
 
 const ROUNDS: usize = 1500;
@@ -111,4 +113,25 @@ fn halves_that_block_lose_no_wake_up() -> Result<()> {
 
 fn halves_in_edge_triggered_loops_lose_no_wake_up() -> Result<()> {
     exchange(true)
+}
+
+fn is_readable(fd: std::os::fd::BorrowedFd<'_>) -> Result<bool> {
+    let fds = &mut [PollFd::from_borrowed_fd(fd, PollFlags::IN)];
+    Ok(poll(fds, Some(&Timespec::default()))? > 0)
+}
+
+fn a_wait_for_the_end_takes_no_descriptor_and_sleeps_through_completions() -> Result<()> {
+    let (mut client, mut server) = pair(&config())?;
+    assert!(client.prepare_to_wait()?);
+    client.post_send(client.alloc(0)?)?;
+    assert!(is_readable(client.as_fd()?)?);
+
+    let before = Usage::now()?.descriptors;
+    assert!(client.prepare_to_wait_for(Interest::NONE)?);
+    assert!(!is_readable(client.as_fd()?)?);
+    assert!(Usage::now()?.descriptors <= before);
+
+    server.disconnect()?;
+    assert_error!(client.wait(Interest::NONE, None), Error::Disconnected);
+    Ok(())
 }

@@ -204,7 +204,8 @@ pub(crate) trait Link: Send + Sync {
     /// [`Sources::STATE`] alone calls only `next_event`.
     fn watches(&self, sources: Sources) -> Watches<'_>;
 
-    /// From now on, two threads may sleep on the two queues at once.
+    /// From now on, two threads may sleep on the two queues at once, and none sleeps on
+    /// [`Sources::STATE`] alone.
     fn separate_queues(&self) -> Result<()> {
         Ok(())
     }

@@ -169,14 +169,14 @@ impl provider::Link for Link {
             sources: Sources::STATE,
         });
         let signals = self.signals.as_ref().map(|signals| signals.of(&agenda));
-        let [send, recv, end] = signals.unwrap_or_default().map(|signal| {
+        let [send, recv] = signals.unwrap_or_default().map(|signal| {
             signal.map(|(signal, sources)| Watch {
                 fd: signal.as_fd(),
                 events: PollFlags::IN,
                 sources,
             })
         });
-        [socket, send, recv, end]
+        [socket, send, recv, None]
     }
 
     fn separate_queues(&self) -> Result<()> {

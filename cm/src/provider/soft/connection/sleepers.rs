@@ -4,8 +4,8 @@
 //! cannot: another thread took the bytes, the socket must be watched for something else, or the
 //! connection has ended.
 //!
-//! Until a connection is split it has only one sleeper, so the two queues share an eventfd. That
-//! is then readable only for the queues that the sleeper last asked about.
+//! Until a connection is split it has only one sleeper, so one eventfd serves. That is
+//! readable only for the channels that the sleeper last asked about.
 
 use std::mem;
 use std::sync::{Arc, OnceLock};
@@ -26,33 +26,39 @@ const END_ONLY: usize = 2;
 const CHANNELS: usize = 3;
 const SOURCES: [Sources; CHANNELS] = [Sources::SEND, Sources::RECV, Sources::STATE];
 
-/// An eventfd for each channel. Few connections ever need more than the receive queue's.
-pub(crate) struct Signals([OnceLock<Signal>; CHANNELS]);
+/// The eventfd of a connection, and the one that its send queue gets at a split.
+pub(crate) struct Signals {
+    common: Signal,
+    send: OnceLock<Signal>,
+}
 
 impl Signals {
     pub(crate) fn new() -> Result<Self> {
-        Ok(Self([
-            OnceLock::new(),
-            Signal::new()?.into(),
-            OnceLock::new(),
-        ]))
+        Ok(Self {
+            common: Signal::new()?,
+            send: OnceLock::new(),
+        })
     }
 
-    /// Which eventfd tells of `channel`.
-    fn slot(&self, channel: usize) -> usize {
-        match channel == SEND && self.0[SEND].get().is_none() {
-            true => RECV,
-            false => channel,
+    fn is_split(&self) -> bool {
+        self.send.get().is_some()
+    }
+
+    /// The eventfd that tells of `channel`, and its number: `SEND` or `RECV`.
+    fn slot(&self, channel: usize) -> (usize, &Signal) {
+        match self.send.get() {
+            Some(signal) if channel == SEND => (SEND, signal),
+            _ => (RECV, &self.common),
         }
     }
 
     /// The eventfds that `agenda` names, each with what it tells of.
-    pub(crate) fn of(&self, agenda: &Agenda) -> [Option<(&Signal, Sources)>; CHANNELS] {
-        let mut all = [None; CHANNELS];
+    pub(crate) fn of(&self, agenda: &Agenda) -> [Option<(&Signal, Sources)>; 2] {
+        let mut all = [None; 2];
         for channel in (0..CHANNELS).filter(|&channel| agenda.channels[channel]) {
-            let slot = self.slot(channel);
+            let (slot, signal) = self.slot(channel);
             let known = all[slot].map_or(Sources::STATE, |(_, sources)| sources);
-            all[slot] = (self.0[slot].get()).map(|signal| (signal, known | SOURCES[channel]));
+            all[slot] = Some((signal, known | SOURCES[channel]));
         }
         all
     }
@@ -107,13 +113,10 @@ impl Sleepers {
         let Some(signals) = &self.signals else {
             return self.channels[channel].raised = false;
         };
-        let slot = signals.slot(channel);
-        let Some(signal) = signals.0[slot].get() else {
-            return self.channels[channel].raised = false;
-        };
+        let (slot, signal) = signals.slot(channel);
         let has_news = |at: usize| self.channels[at].raised && !self.channels[at].muted;
         let is_news = has_news(channel);
-        let readable = (0..CHANNELS).any(|other| signals.slot(other) == slot && has_news(other));
+        let readable = (0..CHANNELS).any(|other| signals.slot(other).0 == slot && has_news(other));
         if mem::replace(&mut self.channels[slot].readable, readable) && !readable {
             signal.clear();
         } else if is_news {
@@ -121,11 +124,11 @@ impl Sleepers {
         }
     }
 
-    /// While the queues share an eventfd: lets only those in `asked` make it readable.
+    /// Lets only the channels in `asked` make a shared eventfd readable.
     fn listen_to(&mut self, asked: [bool; CHANNELS]) {
-        let shared = (self.signals.as_ref()).is_some_and(|signals| signals.slot(SEND) == RECV);
-        for channel in [SEND, RECV] {
-            let muted = shared && !asked[channel];
+        let is_split = self.signals.as_deref().is_some_and(Signals::is_split);
+        for (channel, asked) in asked.into_iter().enumerate() {
+            let muted = !asked && (channel == END_ONLY || !is_split);
             if mem::replace(&mut self.channels[channel].muted, muted) != muted {
                 self.show(channel);
             }
@@ -148,14 +151,6 @@ impl Sleepers {
                 self.prod(channel);
             }
         }
-    }
-
-    /// Whether the last channel has its eventfd, or can be given one.
-    fn open_end_only(&self) -> bool {
-        self.signals.as_ref().is_some_and(|signals| {
-            let slot = &signals.0[END_ONLY];
-            slot.get().is_some() || Signal::new().is_ok_and(|signal| slot.set(signal).is_ok())
-        })
     }
 }
 
@@ -191,7 +186,7 @@ impl Connection {
     /// Gives the send queue an eventfd of its own. Nobody is asleep.
     pub(crate) fn separate_queues(&mut self) -> Result<()> {
         if let Some(signals) = &self.sleepers.signals {
-            get_or_try_init(&signals.0[SEND], Signal::new)?;
+            get_or_try_init(&signals.send, Signal::new)?;
         }
         for channel in [SEND, RECV] {
             self.sleepers.channels[channel].muted = false;
@@ -238,15 +233,8 @@ impl Connection {
     /// Notes that someone is about to sleep until there is news from `sources`.
     pub(crate) fn expect_sleeper(&mut self, sources: Sources) -> Agenda {
         let [send, recv] = QUEUES.map(|queue| sources.contains(queue.into()));
-        let mut channels = [send, recv, false];
-        if !send && !recv {
-            self.sleepers.state_watched = true;
-            // The end raises every eventfd, and until it is open a queue's has no other news.
-            match self.is_open() && self.sleepers.open_end_only() {
-                true => channels[END_ONLY] = true,
-                false => channels[Queue::Recv as usize] = true,
-            }
-        }
+        let channels = [send, recv, !send && !recv];
+        self.sleepers.state_watched |= channels[END_ONLY];
         // The peer may have left since this sleeper's poll, and then no socket would wake it.
         if self.session.is_stalled() {
             self.outwait_departure();
