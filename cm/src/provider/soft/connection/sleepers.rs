@@ -145,12 +145,25 @@ impl Sleepers {
         (0..CHANNELS).for_each(|channel| self.prod(channel));
     }
 
-    pub(super) fn prod_armed(&mut self) {
-        for channel in 0..CHANNELS {
-            if self.channels[channel].armed {
-                self.prod(channel);
-            }
+    /// Queues the event that was asked for, if one was.
+    #[inline]
+    fn fire(&mut self, queue: Queue) -> bool {
+        let channel = &mut self.channels[queue as usize];
+        let armed = mem::take(&mut channel.armed);
+        if armed {
+            channel.event = true;
+            self.prod(queue as usize);
         }
+        armed
+    }
+
+    /// Has every sleeper work the socket again. A queue's takes an event for that: a mere prod
+    /// could be cleared between this poll and its sleep.
+    pub(super) fn call_back(&mut self) {
+        for queue in QUEUES {
+            self.fire(queue);
+        }
+        self.prod(END_ONLY);
     }
 }
 
@@ -161,11 +174,7 @@ impl Connection {
         let mut raised = false;
         for queue in QUEUES {
             let grew = self.session.completions(queue).grew();
-            let channel = &mut self.sleepers.channels[queue as usize];
-            if grew && channel.armed && actor != Actor::Poller(queue) {
-                (channel.armed, channel.event, raised) = (false, true, true);
-                self.sleepers.prod(queue as usize);
-            }
+            raised |= grew && actor != Actor::Poller(queue) && self.sleepers.fire(queue);
         }
         let interest = self.interest();
         for channel in 0..CHANNELS {

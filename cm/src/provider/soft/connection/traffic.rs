@@ -118,7 +118,7 @@ impl Connection {
         while !self.departure.has_reset() && self.session.has_unsent() {
             if written >= BUDGET {
                 self.congested = true;
-                self.sleepers.prod_armed();
+                self.sleepers.call_back();
                 break;
             }
             match self.session.transmit(&mut stream) {
@@ -155,7 +155,7 @@ impl Connection {
             }
             if read >= BUDGET {
                 // An edge-triggered sleeper would not hear again of the bytes that are left.
-                return self.sleepers.prod_armed();
+                return self.sleepers.call_back();
             }
             let mut stream = Stream::new(&self.socket);
             match with_staging(|staging| self.session.receive(&mut stream, staging)) {
