@@ -13,6 +13,7 @@ harness::tests![
     halves_that_block_lose_no_wake_up,
     halves_in_edge_triggered_loops_lose_no_wake_up,
     a_wait_for_the_end_takes_no_descriptor_and_sleeps_through_completions,
+    a_completion_that_a_refused_post_finds_wakes_the_loop,
 ];
 
 const ROUNDS: usize = 1500;
@@ -133,5 +134,22 @@ fn a_wait_for_the_end_takes_no_descriptor_and_sleeps_through_completions() -> Re
 
     server.disconnect()?;
     assert_error!(client.wait(Interest::NONE, None), Error::Disconnected);
+    Ok(())
+}
+
+fn a_completion_that_a_refused_post_finds_wakes_the_loop() -> Result<()> {
+    let (mut client, mut server) = pair(&config().send_depth(1))?;
+    let region = server.domain().region(8, Access::READ)?;
+    // The Read is held up behind a message that has no receive.
+    client.post_send(client.alloc(0)?)?;
+    client.get_send_completion()?;
+    client.post_read(client.alloc(8)?, region.remote())?;
+    assert!(client.prepare_to_wait()?);
+    server.post_recv(server.alloc(1)?)?;
+    harness::eventually(|| is_readable(client.as_fd()?))?;
+
+    assert_error!(client.try_send(b"more"), Error::QueueFull);
+    assert!(is_readable(client.as_fd()?)?);
+    client.get_send_completion()?;
     Ok(())
 }

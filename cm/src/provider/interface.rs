@@ -239,6 +239,9 @@ pub(crate) trait Link: Send + Sync {
     /// same queue adds need not raise it; the request then stands.
     fn arm(&self, queue: Queue) -> Result<()>;
 
+    /// Raises the event that such a `poll` left out, for a caller that may sleep without another.
+    fn raise_event(&self, _queue: Queue) {}
+
     /// Reads one event, if one is queued.
     fn read_event(&self, queue: Queue) -> Result<bool>;
 

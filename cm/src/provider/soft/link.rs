@@ -242,6 +242,10 @@ impl provider::Link for Link {
         Ok(())
     }
 
+    fn raise_event(&self, queue: Queue) {
+        self.shared.lock().raise_event(queue);
+    }
+
     fn read_event(&self, queue: Queue) -> Result<bool> {
         Ok(self.shared.lock().read_event(queue))
     }

@@ -144,7 +144,12 @@ impl SendQueue {
 
     #[inline(never)]
     fn make_room(&mut self, enough: impl Fn(&Self) -> bool) -> Result<()> {
+        let had_completion = self.has_completion();
         self.harvest();
+        if !had_completion && self.has_completion() {
+            // A post may come between `prepare_to_wait` and the sleep.
+            self.cq.connection.link().raise_event(Queue::Send);
+        }
         if !self.is_open() {
             return Err(self.final_error());
         }

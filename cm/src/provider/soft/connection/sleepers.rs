@@ -208,6 +208,10 @@ impl Connection {
         self.sleepers.channels[queue as usize].armed = true;
     }
 
+    pub(crate) fn raise_event(&mut self, queue: Queue) {
+        self.sleepers.fire(queue);
+    }
+
     pub(crate) fn read_event(&mut self, queue: Queue) -> bool {
         self.lower(queue as usize);
         mem::take(&mut self.sleepers.channels[queue as usize].event)
