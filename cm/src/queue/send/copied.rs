@@ -8,6 +8,10 @@ use crate::{Buffer, Error, Result};
 /// `send` holds back once it has this much copied and in flight, in at least two messages.
 const COPY_BUDGET: usize = 1 << 20;
 
+/// The provider holds copies of inline bytes, so the budget counts those too, in this many parts.
+const MILESTONES: usize = 4;
+const MILESTONE_BYTES: usize = COPY_BUDGET / MILESTONES;
+
 /// `send` signals once it has copied this much. It must be at most a page: siw sends larger
 /// unsignalled payloads from our memory, even after later requests have completed.
 const SIGNAL_BYTES: usize = 4096;
@@ -22,20 +26,32 @@ impl SendQueue {
     pub fn try_send(&mut self, bytes: &[u8]) -> Result<()> {
         self.admit(bytes.len() as u64)?;
         match self.cq.connection.can_inline(bytes.len() as u64) {
-            true => self.post_own(bytes, None),
+            true if self.inlined + bytes.len() < MILESTONE_BYTES => {
+                self.inlined += bytes.len();
+                self.post_own(bytes, None, Kind::Copied)
+            }
+            true => self.post_milestone(bytes),
             false => self.post_copy(bytes),
         }
     }
 
     #[inline(never)]
+    fn post_milestone(&mut self, bytes: &[u8]) -> Result<()> {
+        if self.milestones == MILESTONES {
+            self.make_room(|queue| queue.milestones < MILESTONES)?;
+        }
+        self.post_own(bytes, None, Kind::Milestone)
+    }
+
+    #[inline(never)]
     fn post_copy(&mut self, bytes: &[u8]) -> Result<()> {
         let copy = self.copy(bytes)?;
-        self.post_own(bytes, Some(copy))
+        self.post_own(bytes, Some(copy), Kind::Copied)
     }
 
     /// Posts `bytes` from their `copy`, or else inline.
     #[inline(always)]
-    fn post_own(&mut self, bytes: &[u8], copy: Option<Buffer>) -> Result<()> {
+    fn post_own(&mut self, bytes: &[u8], copy: Option<Buffer>, kind: Kind) -> Result<()> {
         let length = bytes.len() as u64;
         let connection = &*self.cq.connection;
         let (segment, copied) = match &copy {
@@ -52,6 +68,7 @@ impl SendQueue {
         let operation = connection.send_operation(None, None)?;
         // A datagram endpoint has no marker to flush with.
         let signalled = self.credit == 1
+            || kind == Kind::Milestone
             || self.unsignalled.0 >= self.depth / 2
             || self.unsignalled.1 + copied >= SIGNAL_BYTES
             || connection.datagram;
@@ -74,6 +91,9 @@ impl SendQueue {
         {
             return Err(error);
         }
+        if kind == Kind::Milestone {
+            (self.inlined, self.milestones) = (0, self.milestones + 1);
+        }
         let memory = match copy {
             Some(copy) => {
                 self.copied = (self.copied.0 + 1, self.copied.1 + copied);
@@ -86,7 +106,7 @@ impl SendQueue {
             signalled,
             length,
             memory.map(|memory| Slot {
-                kind: Kind::Copied,
+                kind,
                 memory,
                 _route: None,
             }),

@@ -33,6 +33,8 @@ pub(super) enum Kind {
     Atomic,
     /// From `send`: we reap it, and the caller sees no completion.
     Copied,
+    /// As `Copied`, and the last of a run of inline bytes.
+    Milestone,
     Probe,
     FlushMarker,
 }
@@ -67,6 +69,9 @@ pub(crate) struct SendQueue {
     /// Messages and bytes that `send` has copied and that are in flight.
     copied: (usize, usize),
     spare_copies: Vec<Buffer>,
+    /// The bytes that `send` has inlined since the last milestone, and the milestones in flight.
+    inlined: usize,
+    milestones: usize,
     probe: Option<u64>,
     flush_marker: Option<u64>,
     /// How far the queue had got when it last turned a call away.
@@ -87,6 +92,8 @@ impl SendQueue {
             unsignalled: (0, 0),
             copied: (0, 0),
             spare_copies: Vec::new(),
+            inlined: 0,
+            milestones: 0,
             probe: None,
             flush_marker: None,
             stalled_at: None,

@@ -43,6 +43,7 @@ impl SendQueue {
             }
             Kind::Probe => return self.probe = None,
             Kind::FlushMarker => return self.flush_marker = None,
+            Kind::Milestone => return self.milestones -= 1,
         }
         self.promised -= 1;
         if !self.cq.is_finished() {
@@ -74,7 +75,7 @@ impl SendQueue {
     fn fail(&mut self, id: u64, status: Status) {
         let kind = self.ledger.get(id).map_or(Kind::Copied, |slot| slot.kind);
         let operation = match kind {
-            Kind::Send | Kind::Copied => "send",
+            Kind::Send | Kind::Copied | Kind::Milestone => "send",
             Kind::Write => "write",
             Kind::Read(_) => "read",
             Kind::Atomic => "remote atomic",
