@@ -47,6 +47,16 @@ impl Device {
     /// Every device that is present now. Having none is an error that says why.
     pub(super) fn all() -> Result<Vec<Arc<Self>>> {
         initialise()?;
+        // If netlink fails during a listing, libibverbs turns to sysfs, takes each device for a
+        // new one and opens it a second time. So it is asked only when something has changed.
+        let known = Self::known();
+        let unchanged = !known.is_empty()
+            && known.len() == diagnosis::verbs_nodes().len()
+            && known.iter().all(|device| device.context.is_present());
+        if unchanged { Ok(known) } else { Self::list() }
+    }
+
+    fn list() -> Result<Vec<Arc<Self>>> {
         let Host { devices, monitor } = &mut *lock(&HOST);
         let contexts = Context::all().map_err(diagnosis::cannot_open)?;
         let monitor = match monitor {
@@ -75,7 +85,7 @@ impl Device {
     pub(super) fn with_context(context: *mut sys::ibv_context) -> Result<Arc<Self>> {
         match find(&Self::known(), context) {
             Some(device) => Ok(device),
-            None => find(&Self::all()?, context).ok_or_else(removed),
+            None => find(&Self::list()?, context).ok_or_else(removed),
         }
     }
 

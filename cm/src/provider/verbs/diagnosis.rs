@@ -29,8 +29,7 @@ pub(super) fn cannot_open(cause: io::Error) -> Error {
                 .into(),
         );
     }
-    let mut nodes = entries("/sys/class/infiniband_verbs");
-    nodes.retain(|name| name.starts_with("uverbs"));
+    let nodes = verbs_nodes();
     if nodes.is_empty() {
         return unusable("the kernel offers no verbs interface; run `modprobe ib_uverbs`");
     }
@@ -59,6 +58,13 @@ pub(super) fn cannot_open(cause: io::Error) -> Error {
         }
         _ => Error::os("open the RDMA device", cause),
     }
+}
+
+/// The names of the device nodes that the kernel offers, one for each device.
+pub(super) fn verbs_nodes() -> Vec<String> {
+    let mut nodes = entries("/sys/class/infiniband_verbs");
+    nodes.retain(|name| name.starts_with("uverbs"));
+    nodes
 }
 
 /// `ip` was to be bound, and no device has it.
