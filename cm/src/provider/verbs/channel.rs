@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::{ptr, slice};
+use std::{io, ptr, slice};
 
 use bytes::Bytes;
 
@@ -55,15 +55,23 @@ impl Channel {
     /// The next event, already acknowledged, so that destroying an id never waits.
     pub(super) fn next_event(self: &Arc<Self>) -> Result<Option<CmEvent>> {
         let mut event = ptr::null_mut();
-        // SAFETY: the channel is alive, and `event` outlives the call.
-        let code = unsafe { sys::rdma_get_cm_event(self.as_ptr(), &mut event) };
+        // SAFETY: the channel is alive, `event` outlives the call, and `errno` is this thread's.
+        let code = unsafe {
+            *libc::__errno_location() = 0;
+            sys::rdma_get_cm_event(self.as_ptr(), &mut event)
+        };
+        let errno = io::Error::last_os_error().raw_os_error().unwrap_or(0);
         if !found(minus_one(code)).during("read a connection event")? {
             return Ok(None);
         }
         // SAFETY: the event is ours until the acknowledgement, which is its last use.
         unsafe {
-            let copy = self.copy(&*event);
+            let mut copy = self.copy(&*event);
             sys::rdma_ack_cm_event(event);
+            // When its own work on an event fails, librdmacm leaves the reason in `errno`.
+            if copy.status == -1 && errno != 0 {
+                copy.status = -errno;
+            }
             Ok(Some(copy))
         }
     }
