@@ -271,6 +271,22 @@ impl Connection {
         !lingers || !self.was_up() || self.link().linger(Duration::ZERO)
     }
 
+    /// Says whether the device will be done with what was posted once this is dropped. If not,
+    /// the memory that this holds is leaked, and the caller must leak its own.
+    pub fn destroy_queues(&mut self) -> bool {
+        self.close(self.linger);
+        if self.check_process().is_err() {
+            return false;
+        }
+        let Err(error) = self.link.destroy_queues() else {
+            return true;
+        };
+        log::error!("leaking posted memory that a device may still use: {error}");
+        let posted = std::mem::take(&mut *lock(&self.still_posted));
+        std::mem::forget((posted, self.shared_queue.take()));
+        false
+    }
+
     /// Keeps `memory` until the device can no longer touch it.
     pub fn free_after_link(&self, memory: impl Any + Send) {
         if self.check_process().is_ok() {
@@ -281,6 +297,6 @@ impl Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        self.close(self.linger);
+        self.destroy_queues();
     }
 }

@@ -189,6 +189,11 @@ pub(crate) trait Link: Send + Sync {
     /// that this link took from it has completed. Most devices are done by then anyway.
     fn await_last_receive(&self, _limit: Duration) {}
 
+    /// The last call before the drop. After an error the device may still use what was posted.
+    fn destroy_queues(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// The next change of state, already acknowledged. A failure to read one is an end.
     fn next_event(&self) -> Option<Event>;
 

@@ -304,9 +304,12 @@ impl RecvQueue {
         drop(self);
         release();
         match Arc::try_unwrap(connection) {
-            Ok(connection) => {
-                drop(connection);
-                Some(memory.0)
+            Ok(mut connection) => {
+                if connection.destroy_queues() {
+                    return Some(memory.0);
+                }
+                mem::forget(memory);
+                None
             }
             Err(connection) => {
                 let substitutes = memory.0.iter().map(Sink::substitute).collect();

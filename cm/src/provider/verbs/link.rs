@@ -142,6 +142,12 @@ impl provider::Link for Link {
         })
     }
 
+    fn destroy_queues(&mut self) -> Result<()> {
+        self.farewell.take();
+        self.subscription = None;
+        self.queues.take().map_or(Ok(()), QueuePair::close)
+    }
+
     fn connect(&self, private_data: &[u8], options: &Options) -> Result<()> {
         let mut handshake = lock(&self.handshake);
         if handshake.phase != Phase::Resolved {

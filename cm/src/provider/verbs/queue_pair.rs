@@ -27,6 +27,7 @@ pub(super) struct QueuePair {
     pub(super) inline_size: u32,
     pub(super) shared: Option<Arc<SharedQueue>>,
     pub(super) domain: Arc<Domain>,
+    destroyed: bool,
 }
 
 impl QueuePair {
@@ -71,12 +72,13 @@ impl QueuePair {
         let mut inline_size = options.inline_size.min(MAX_INLINE);
         while let Err(error) = create(inline_size) {
             // The connection manager has no attributes for a request whose client gave up.
-            if error.raw_os_error() == Some(libc::EINVAL)
-                && attributes_for(&id.id, IBV_QPS_INIT).is_err()
+            let is_invalid = |error: &io::Error| error.raw_os_error() == Some(libc::EINVAL);
+            if is_invalid(&error)
+                && attributes_for(&id.id, IBV_QPS_INIT).is_err_and(|error| is_invalid(&error))
             {
                 return Err(Error::Disconnected);
             }
-            if inline_size == 0 || error.raw_os_error() != Some(libc::EINVAL) {
+            if inline_size == 0 || !is_invalid(&error) {
                 return Err(error).during(STEP);
             }
             inline_size = (inline_size - 1) / INLINE_STEP * INLINE_STEP;
@@ -89,7 +91,30 @@ impl QueuePair {
             inline_size,
             shared,
             domain,
+            destroyed: false,
         })
+    }
+
+    /// A drop that says whether it worked.
+    pub(super) fn close(mut self) -> Result<()> {
+        self.destroy()
+    }
+
+    /// This is `rdma_destroy_qp`, which would keep a failure to itself.
+    fn destroy(&mut self) -> Result<()> {
+        if std::mem::replace(&mut self.destroyed, true) {
+            return Ok(());
+        }
+        // SAFETY: the id is alive, and this is the queue pair's last use.
+        let code = unsafe {
+            (*self.id.as_ptr()).qp = ptr::null_mut();
+            sys::ibv_destroy_qp(self.qp.as_ptr())
+        };
+        match error_number(code) {
+            // The kernel destroyed it when the device was unplugged.
+            Err(error) if error.raw_os_error() == Some(libc::EIO) => Ok(()),
+            result => result.during("destroy a queue pair"),
+        }
     }
 
     pub(super) fn number(&self) -> u32 {
@@ -206,10 +231,8 @@ impl QueuePair {
 
 impl Drop for QueuePair {
     fn drop(&mut self) {
-        // SAFETY: the id is alive, and this is the queue pair's last use.
-        unsafe {
-            (*self.id.as_ptr()).qp = self.qp.as_ptr();
-            sys::rdma_destroy_qp(self.id.as_ptr());
+        if let Err(error) = self.destroy() {
+            log::warn!("{error}");
         }
     }
 }

@@ -16,6 +16,7 @@ functions! {
     fn ibv_destroy_ah(ah: *mut ibv_ah) -> libc::c_int;
     fn ibv_destroy_comp_channel(channel: *mut ibv_comp_channel) -> libc::c_int;
     fn ibv_destroy_cq(cq: *mut ibv_cq) -> libc::c_int;
+    fn ibv_destroy_qp(qp: *mut ibv_qp) -> libc::c_int;
     fn ibv_destroy_srq(srq: *mut ibv_srq) -> libc::c_int;
     fn ibv_get_async_event(context: *mut ibv_context, event: *mut ibv_async_event) -> libc::c_int;
     fn ibv_get_cq_event(channel: *mut ibv_comp_channel, cq: *mut *mut ibv_cq, cq_context: *mut *mut libc::c_void) -> libc::c_int;
@@ -33,7 +34,6 @@ functions! {
     fn rdma_create_qp(id: *mut rdma_cm_id, pd: *mut ibv_pd, qp_init_attr: *mut ibv_qp_init_attr) -> libc::c_int;
     fn rdma_destroy_event_channel(channel: *mut rdma_event_channel);
     fn rdma_destroy_id(id: *mut rdma_cm_id) -> libc::c_int;
-    fn rdma_destroy_qp(id: *mut rdma_cm_id);
     fn rdma_disconnect(id: *mut rdma_cm_id) -> libc::c_int;
     fn rdma_establish(id: *mut rdma_cm_id) -> libc::c_int;
     fn rdma_free_devices(list: *mut *mut ibv_context);
