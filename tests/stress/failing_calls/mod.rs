@@ -1,0 +1,155 @@
+//! Each system call of a provider fails in turn, which covers rdma-core's as well as our own.
+//!
+//! The outcome must be success with the right data, or an error that names the step and the
+//! reason. The peer, in another process, must not be left waiting, a listener must go on serving,
+//! and descriptors, threads and pinned memory must come back. `RUST_LOG=stress=info` with
+//! `--nocapture` shows every error.
+
+mod calls;
+mod injector;
+mod layers;
+#[allow(unsafe_code)]
+mod seccomp;
+mod sweep;
+
+use std::io::{self, Write};
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread;
+
+use anyhow::{Context, Error, ensure};
+use harness::{Child, Result, peer, skip};
+use rdma_cm::{Canceller, Config, Domain, Provider};
+
+use calls::DESTROY_QP;
+use injector::{Fault, Injector};
+use layers::Layer;
+use sweep::sweep;
+
+harness::tests![
+    a_client_survives_each: 600,
+    a_server_survives_each: 600,
+    a_message_client_survives_each: 600,
+    a_message_server_survives_each: 600,
+    memory_is_leaked_if_its_queue_pair_cannot_be_destroyed;
+    peers: peer_server, peer_client
+];
+
+fn a_client_survives_each() -> Result<()> {
+    as_client(Layer::Cm)
+}
+
+fn a_server_survives_each() -> Result<()> {
+    as_server(Layer::Cm)
+}
+
+fn a_message_client_survives_each() -> Result<()> {
+    as_client(Layer::Msg)
+}
+
+fn a_message_server_survives_each() -> Result<()> {
+    as_server(Layer::Msg)
+}
+
+fn ask(child: &mut Child, question: impl std::fmt::Display) -> Result<String> {
+    let input = child.process.stdin.as_mut().context("no pipe")?;
+    input.write_all(format!("{question}\n").as_bytes())?;
+    child.line()
+}
+
+fn as_client(layer: Layer) -> Result<()> {
+    let mut server = Child::spawn(peer(peer_server)?.arg(format!("{layer:?}")))?;
+    let address = server.line()?.parse()?;
+    sweep(|injector| {
+        let outcome = injector.spawn(move || layer.call(address)).recv()?;
+        ask(&mut server, "idle?")?;
+        Ok(Vec::from_iter(outcome.err()))
+    })
+}
+
+/// Serves one client at a time, and answers each line once it is not serving any.
+fn peer_server(arguments: &[String]) -> Result<()> {
+    let (address, accept) = Layer::named(&arguments[0]).listen(&Canceller::new()?)?;
+    println!("{address}");
+    let serving = Arc::new(Mutex::new(()));
+    let idle = serving.clone();
+    thread::spawn(move || {
+        loop {
+            let session = accept().expect("the listener broke");
+            let _serving = serving.lock();
+            let _ = session();
+        }
+    });
+    for _ in io::stdin().lines() {
+        drop(idle.lock());
+        println!("idle");
+    }
+    Ok(())
+}
+
+fn as_server(layer: Layer) -> Result<()> {
+    let mut client = Child::spawn(peer(peer_client)?.arg(format!("{layer:?}")))?;
+    sweep(|injector| {
+        let (stop, (tell, hear)) = (Canceller::new()?, mpsc::channel());
+        let stopped = stop.clone();
+        let server = injector.spawn(move || {
+            let mut errors = Vec::new();
+            let (address, accept) = layer.listen(&stopped).or_else(|error| {
+                errors.push(error);
+                layer.listen(&stopped)
+            })?;
+            tell.send(address)?;
+            loop {
+                match accept().and_then(|session| session()) {
+                    Err(error) if is_cancellation(&error) => return Result::<_>::Ok(errors),
+                    outcome => errors.extend(outcome.err()),
+                }
+            }
+        });
+        if let Ok(address) = hear.recv() {
+            ask(&mut client, address)?;
+        }
+        stop.cancel();
+        server.recv()?
+    })
+}
+
+fn is_cancellation(error: &Error) -> bool {
+    matches!(error.downcast_ref(), Some(rdma_cm::Error::Cancelled))
+        || matches!(error.downcast_ref(), Some(rdma_msg::Error::Cancelled))
+}
+
+/// Calls each address that it is given. One fault can spoil only one conversation.
+fn peer_client(arguments: &[String]) -> Result<()> {
+    let layer = Layer::named(&arguments[0]);
+    for line in io::stdin().lines() {
+        let address = line?.parse()?;
+        let outcome = layer.call(address).or_else(|_| layer.call(address));
+        outcome.context("the listener no longer serves")?;
+        println!("served");
+    }
+    Ok(())
+}
+
+fn memory_is_leaked_if_its_queue_pair_cannot_be_destroyed() -> Result<()> {
+    let device = harness::device()?;
+    if device.provider() == Provider::Soft {
+        return skip("the soft provider's queues take no system call to destroy");
+    }
+    let injector = Injector::start()?;
+    let pinned_after = |fault| {
+        // In a shared domain the registration lives on, so nothing else stops the device.
+        let domain = Domain::new(&device)?;
+        let (client, server) = harness::pair(&Config::default().domain(&domain), 1, 4096)?;
+        injector.arm(fault);
+        injector.spawn(move || drop(client)).recv()?;
+        drop(server);
+        domain.trim();
+        Result::<_>::Ok(domain.pinned_bytes())
+    };
+    ensure!(pinned_after(None)? == 0);
+    let mut calls = injector.arm(None).seen.into_keys();
+    let call = (calls.find(|call| call.name == DESTROY_QP)).context("it was never destroyed")?;
+    let pinned = pinned_after(Some(Fault { call, after: 0 }))?;
+    ensure!(pinned >= 4096, "the posted receive went back to the pool");
+    Ok(())
+}
