@@ -27,7 +27,8 @@
 //!
 //! # Memory
 //!
-//! An idle connection pins 16 KiB. A busy one takes more as the size of its messages demands, up
+//! An idle connection pins 16 KiB, or 20 KiB on siw.
+//! A busy one takes more as the size of its messages demands, up
 //! to about 20 MiB, and gives it back after a quiet second if both ends are in a call. All
 //! connections together take at most half of `ulimit -l` for that, and carry on more slowly when
 //! they cannot have it.

@@ -37,7 +37,7 @@ pub fn connect_with(address: impl ToSocketAddrs + Debug, config: &Config) -> Res
         grant: Grant::NONE,
         max_message_size: config.max_message_size,
     };
-    let mut endpoint = connector.connect_with(&hello.encode())?;
+    let mut endpoint = connector.connect_with(&reserve.greeting(hello))?;
     let peer = Hello::parse(endpoint.private_data())
         .and_then(Hello::of_server)
         .inspect_err(|_| endpoint.abort())?;
@@ -168,7 +168,7 @@ impl Listener {
             grant: Grant::BASE,
             max_message_size: self.config.max_message_size,
         };
-        let link = DeviceLink::new(request.accept_nowait(&hello.encode())?, reserve);
+        let link = DeviceLink::new(request.accept_nowait(&reserve.greeting(hello))?, reserve);
         let session = Session::new(link, hello, peer, self.config.receive_backlog);
         Ok(Connection::new(session, &self.config))
     }

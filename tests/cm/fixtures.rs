@@ -97,10 +97,10 @@ pub fn echo(mut endpoint: Endpoint) -> Result<()> {
     }
 }
 
-/// `on_soft`, or fewer on a device, which may well be emulated.
+/// `on_soft`, or fewer on a device, which may well be emulated. `RDMA_TEST_FULL=1` turns that off.
 pub fn scaled(on_soft: u32, on_a_device: u32) -> u32 {
-    match std::env::var_os("RDMA_TEST_ADDR") {
-        None => on_soft,
-        Some(_) => on_a_device,
+    match ["RDMA_TEST_ADDR", "RDMA_TEST_FULL"].map(std::env::var_os) {
+        [Some(_), None] => on_a_device,
+        _ => on_soft,
     }
 }

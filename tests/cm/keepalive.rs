@@ -4,7 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use harness::{Network, Result, Sleeper, assert_error, bounded, eventually, pair};
-use rdma_cm::{Config, Endpoint, Error, Interest, Status};
+use rdma_cm::{Access, Config, Endpoint, Error, Interest, Status};
 
 use crate::event_loop::Loop;
 use crate::fixtures::{exchange, expect, pattern};
@@ -16,6 +16,7 @@ harness::tests![
     a_stopped_peer_is_not_declared_dead,
     a_peer_that_is_busy_or_slow_to_post_is_not_declared_dead,
     probes_take_no_room_and_show_no_completion,
+    probes_do_not_harm_a_peer_that_is_transmitting,
 ];
 
 const BOUND: Duration = Duration::from_secs(1);
@@ -156,4 +157,26 @@ fn probes_take_no_room_and_show_no_completion() -> Result<()> {
     assert_eq!(client.stats().send.messages, 1);
     assert_eq!(watcher.join().0?, Interest::RECV);
     Ok(())
+}
+
+/// siw answers a zero-length Read with stale bytes if it is in the middle of sending.
+fn probes_do_not_harm_a_peer_that_is_transmitting() -> Result<()> {
+    const SIZE: usize = 1 << 20;
+    let (mut client, mut server) = pair(&config(), 0, 0)?;
+    let region = client.domain().region(SIZE, Access::WRITE)?;
+    let (target, end) = (region.remote(), Instant::now() + 2 * BOUND);
+    let bytes = server.domain().register(vec![7; SIZE])?;
+    let writer = thread::spawn(move || -> Result<Endpoint> {
+        server.post_write(bytes.clone(), target)?;
+        while Instant::now() < end {
+            server.post_write(bytes.clone(), target)?;
+            server.get_send_completion()?;
+        }
+        Ok(server)
+    });
+    assert_error!(
+        client.wait(Interest::NONE, Some(end)),
+        Error::TimedOut { .. }
+    );
+    writer.join().expect("the writer panicked").map(drop)
 }

@@ -18,6 +18,7 @@ harness::tests![
     closing_does_not_wait_for_the_peers_program,
     closing_succeeds_however_the_peer_leaves_once_it_has_everything,
     closing_fails_if_messages_were_lost,
+    closing_succeeds_while_the_peer_is_transmitting,
     a_stopped_peer_is_not_declared_dead,
     silence_ends_a_recv_a_send_and_a_close;
     peers: sends_and_exits, waits_to_be_killed, echoes,
@@ -218,5 +219,20 @@ fn silence_ends_a_recv_a_send_and_a_close() -> Result<()> {
             "the bound is 10 s, but it took {took:?}"
         );
     }
+    Ok(())
+}
+
+/// siw answers a zero-length Read with stale bytes if it is in the middle of sending.
+fn closing_succeeds_while_the_peer_is_transmitting() -> Result<()> {
+    let (mut client, mut server) = pair()?;
+    let server = spawn(move || {
+        let message = pattern(0, 1 << 20);
+        while server.send(message.clone()).is_ok() {}
+        Ok((server.recv()?, server.recv()?))
+    });
+    (0..8).try_for_each(|_| next(&mut client).map(drop))?;
+    client.send("last")?;
+    client.close()?;
+    assert_eq!(server.join()?, (Some("last".into()), None));
     Ok(())
 }

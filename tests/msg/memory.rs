@@ -19,7 +19,10 @@ harness::tests![
     peers: floods,
 ];
 
-const IDLE: usize = 16 << 10;
+fn idle(connection: &Connection) -> usize {
+    let has_target = !connection.device().capabilities().answers_empty_reads;
+    (16 << 10) + if has_target { 4096 } else { 0 }
+}
 
 /// Sends `count` messages of `size` from one thread, and checks them on another.
 fn transfer(from: &mut Connection, to: &mut Connection, count: usize, size: usize) -> Result<()> {
@@ -102,23 +105,25 @@ fn memory_is_given_back_after_a_quiet_time() -> Result<()> {
     let (mut client, mut server) = pair_with(&Config::default().keepalive(None))?;
     assert_eq!(
         [&client, &server].map(|side| side.stats().pinned_bytes),
-        [IDLE; 2]
+        [idle(&client); 2]
     );
     transfer(&mut client, &mut server, 8, MIB)?;
     transfer(&mut server, &mut client, 100, 40_000)?;
-    assert!(server.stats().pinned_bytes > IDLE);
+    assert!(server.stats().pinned_bytes > idle(&server));
     // One end blocks, and the other is in an outside loop.
     let client = spawn(move || {
-        while client.stats().pinned_bytes > IDLE {
+        while client.stats().pinned_bytes > idle(&client) {
             assert_error!(client.recv_timeout(BRIEFLY), Error::TimedOut { .. });
         }
         client.send("done")?;
         next(&mut client).map(|_| client)
     });
     let mut client_is_done = false;
-    while !client_is_done || server.stats().pinned_bytes > IDLE {
+    while !client_is_done || server.stats().pinned_bytes > idle(&server) {
         client_is_done |= server.try_recv().is_ok();
-        if server.prepare_to_wait()? && (!client_is_done || server.stats().pinned_bytes > IDLE) {
+        if server.prepare_to_wait()?
+            && (!client_is_done || server.stats().pinned_bytes > idle(&server))
+        {
             sleep_on(&[server.as_fd()?])?;
         }
     }
@@ -160,13 +165,13 @@ fn a_transfer_carries_on_when_nothing_more_can_be_pinned() -> Result<()> {
     transfer(&mut client, &mut server, 2, 200_000)?;
     assert_eq!(
         [&client, &server].map(|side| side.stats().pinned_bytes),
-        [IDLE; 2]
+        [idle(&client); 2]
     );
 
     // With a little to be had, each end gets a part of what it wants.
     hoard.truncate(hoard.len() / 2);
     domain.trim();
     transfer(&mut server, &mut client, 4, MIB)?;
-    assert!(client.stats().pinned_bytes > IDLE);
+    assert!(client.stats().pinned_bytes > idle(&client));
     Ok(())
 }

@@ -77,7 +77,7 @@ pub fn write_latency(args: &Args) -> Result<f64> {
     round_trips(args, &mut { endpoint }, send, receive)
 }
 
-/// Reads or Writes a second, with many in flight. A last empty Read proves that all have landed.
+/// Reads or Writes a second, with many in flight. A last short Read proves that all have landed.
 pub fn stream(args: &Args, read: bool) -> Result<f64> {
     let (mut endpoint, _region, remote) = exchange(args)?;
     if args.serve {
@@ -99,7 +99,7 @@ pub fn stream(args: &Args, read: bool) -> Result<f64> {
         };
     }
     endpoint.get_send_completion()?;
-    endpoint.post_read(endpoint.alloc(0)?, RemoteSlice::default())?;
+    endpoint.post_read(endpoint.alloc(1)?, remote.slice(..1)?)?;
     (0..window).try_for_each(|_| endpoint.get_send_completion().map(drop))?;
     Ok(args.count as f64 / start.elapsed().as_secs_f64())
 }

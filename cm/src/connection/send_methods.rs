@@ -34,7 +34,10 @@ macro_rules! send_methods {
             self.send_within(bytes, Some(timeout))
         }
 
-        /// As [`send`](Self::send), but never blocks.
+        /// As [`send`](Self::send), but never waits for room.
+        ///
+        /// Any call that posts can block once, for up to 100 ms, if it is a kernel iWARP device's
+        /// accepting side that speaks first: iWARP has the client do that.
         ///
         /// # Errors
         ///
@@ -106,6 +109,9 @@ macro_rules! send_methods {
         }
 
         /// Posts an RDMA Read of all of `from`, which replaces the content of `buffer`.
+        ///
+        /// Read at least one byte unless the peer's device
+        /// [answers empty Reads](crate::Capabilities::answers_empty_reads).
         ///
         /// # Errors
         ///

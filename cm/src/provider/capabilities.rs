@@ -41,6 +41,9 @@ pub struct Capabilities {
     pub shared_receive_queues: bool,
     /// Unreliable datagram endpoints.
     pub datagrams: bool,
+    /// A peer can safely post a Read of no bytes to this device. siw answers one that finds it
+    /// transmitting with the bytes of an earlier request, which ends the connection.
+    pub answers_empty_reads: bool,
     /// Registered memory is pinned, and counts against `ulimit -l`.
     pub pins_memory: bool,
     /// The most requests in one queue.

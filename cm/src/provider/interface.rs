@@ -173,6 +173,12 @@ pub(crate) trait Link: Send + Sync {
         None
     }
 
+    /// How long the peer's host has left what we sent unacknowledged, or zero if it owes nothing.
+    /// `None` if only an answered Read can show that it lives.
+    fn unanswered_for(&self) -> Option<Duration> {
+        None
+    }
+
     fn reject(&self, private_data: &[u8]) -> Result<()>;
 
     /// Flushes both queues, tells the peer, and wakes everyone who watches

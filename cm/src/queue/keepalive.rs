@@ -1,5 +1,10 @@
 //! Deciding when a silent peer is dead.
 
+use std::time::Duration;
+
+/// TCP keeps time in ticks of up to 10 ms.
+const CLOCK_ERROR: Duration = Duration::from_millis(20);
+
 /// The send queue at one of the two checks in each keepalive bound.
 #[derive(Clone, Copy)]
 pub(super) struct Observation {
@@ -9,6 +14,10 @@ pub(super) struct Observation {
     pub retired: u64,
     /// The device fails an unanswered request by itself, as on InfiniBand and RoCE.
     pub device_gives_up: bool,
+    /// How long the peer has owed an acknowledgement, if the provider can tell.
+    pub unanswered_for: Option<Duration>,
+    /// The time since the last check, if there was one.
+    pub period: Option<Duration>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -27,10 +36,15 @@ pub(super) struct Keepalive {
 impl Keepalive {
     pub fn judge(&mut self, seen: Observation) -> Verdict {
         let moved = std::mem::replace(&mut self.retired_before, seen.retired) != seen.retired;
+        // Since the last check there has always been something to acknowledge, or an answer.
+        let silence = seen.unanswered_for.zip(seen.period);
+        if silence.is_some_and(|(silence, period)| silence > period + CLOCK_ERROR) {
+            return Verdict::Dead;
+        }
         match seen.probe {
             None => Verdict::Probe,
             // The probe is only waiting its turn.
-            Some(_) if moved => Verdict::Wait,
+            Some(_) if moved || seen.unanswered_for.is_some() => Verdict::Wait,
             // It may be stuck behind a Send for which a busy peer has posted no receive.
             Some(probe) if seen.retired < probe && seen.device_gives_up => Verdict::Wait,
             Some(_) => Verdict::Dead,
@@ -53,8 +67,31 @@ mod tests {
                 probe,
                 retired,
                 device_gives_up,
+                unanswered_for: None,
+                period: None,
             })
         })
+    }
+
+    #[test]
+    fn acknowledgements_overrule_the_probe() {
+        let judge = |probe, unanswered_ms, period_ms: Option<u64>| {
+            let (unanswered_for, period) = (
+                Some(Duration::from_millis(unanswered_ms)),
+                period_ms.map(Duration::from_millis),
+            );
+            Keepalive::default().judge(Observation {
+                probe,
+                retired: 0,
+                device_gives_up: false,
+                unanswered_for,
+                period,
+            })
+        };
+        assert_eq!(judge(None, 9000, None), Probe);
+        assert_eq!(judge(None, 510, Some(500)), Probe);
+        assert_eq!(judge(Some(0), 0, Some(500)), Wait);
+        assert_eq!(judge(None, 900, Some(500)), Dead);
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use crate::os::{Signal, lock};
+use crate::os::{Process, Signal, lock};
 use crate::{Error, Result};
 
 /// Makes waits return [`Error::Cancelled`], from any thread.
@@ -19,6 +19,7 @@ pub struct Canceller(Arc<Inner>);
 struct Inner {
     cancelled: AtomicBool,
     signal: Signal,
+    process: Process,
     /// Keeps the flag and the signal in step when a cancel races a reset.
     changing: Mutex<()>,
 }
@@ -35,22 +36,28 @@ impl Canceller {
             cancelled,
             signal: Signal::new()?,
             changing,
+            process: Process::current(),
         })))
     }
 
     /// Stops present and future waits.
     pub fn cancel(&self) {
-        let _changing = lock(&self.0.changing);
-        if !self.0.cancelled.swap(true, Ordering::AcqRel) {
-            self.0.signal.raise();
-        }
+        self.set(true, Signal::raise);
     }
 
     /// Lets waits block again. A waiter that had not yet woken may sleep on.
     pub fn reset(&self) {
+        self.set(false, Signal::clear);
+    }
+
+    fn set(&self, cancelled: bool, tell: fn(&Signal)) {
+        // A forked child shares the signal with its parent, but not the flag.
+        if !self.0.process.is_current() {
+            return self.0.cancelled.store(cancelled, Ordering::Release);
+        }
         let _changing = lock(&self.0.changing);
-        if self.0.cancelled.swap(false, Ordering::AcqRel) {
-            self.0.signal.clear();
+        if self.0.cancelled.swap(cancelled, Ordering::AcqRel) != cancelled {
+            tell(&self.0.signal);
         }
     }
 

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use rdma_cm::{Buffer, Endpoint, Interest, RemoteSlice, WorkId};
 
 use super::memory::{Extra, Reserve};
-use crate::protocol::{Grant, Link, Piece};
+use crate::protocol::{Grant, Hello, Link, Piece};
 use crate::{Error, Result};
 
 /// What the posted receives may add up to, where memory is pinned and where it is not.
@@ -289,7 +289,13 @@ impl Link for DeviceLink {
     fn confirm(&mut self) -> Result<()> {
         self.reap();
         if let Some(sink) = self.reserve.sink.take() {
-            match self.endpoint.post_read(sink, RemoteSlice::default()) {
+            let target = self
+                .endpoint
+                .private_data()
+                .get(Hello::LENGTH..)
+                .unwrap_or_default();
+            let target = RemoteSlice::from_bytes(target).and_then(|target| target.slice(..1));
+            match self.endpoint.post_read(sink, target.unwrap_or_default()) {
                 Ok(id) => self.confirmation = Confirmation::Asked(id),
                 Err(failure) => match failure.error {
                     rdma_cm::Error::QueueFull => self.reserve.sink = failure.buffer,

@@ -1,11 +1,11 @@
 //! A connection's registered memory: a reserve that it always has, and more while it can.
 
 use bytes::Bytes;
-use rdma_cm::{Buffer, Domain};
+use rdma_cm::{Access, Buffer, Domain, Region};
 
 use super::budget::{Loan, Share};
 use crate::Result;
-use crate::protocol::Grant;
+use crate::protocol::{Grant, Hello};
 
 /// After a refusal, this many requests pass before more memory is tried for again.
 const PATIENCE: u32 = 4096;
@@ -18,6 +18,8 @@ pub struct Reserve {
     pub send: Option<Buffer>,
     /// For the Read that confirms a close.
     pub sink: Option<Buffer>,
+    /// A page for the peer's such Read, if this device cannot be asked for no bytes.
+    target: Option<Region>,
 }
 
 impl Reserve {
@@ -29,8 +31,25 @@ impl Reserve {
         Ok(Self {
             receives: receives.collect::<Result<_, _>>()?,
             send: Some(domain.alloc(Self::SEND_SIZE)?),
-            sink: Some(domain.alloc(0)?),
+            sink: Some(domain.alloc(1)?),
+            target: match domain.device().capabilities().answers_empty_reads {
+                true => None,
+                false => Some(domain.region(4096, Access::READ)?),
+            },
         })
+    }
+
+    /// The private data that says `hello`.
+    pub fn greeting(&self, hello: Hello) -> Vec<u8> {
+        let target = self
+            .target
+            .as_ref()
+            .map(|target| target.remote().to_bytes());
+        hello
+            .encode()
+            .into_iter()
+            .chain(target.into_iter().flatten())
+            .collect()
     }
 }
 

@@ -58,9 +58,10 @@ pub struct Hello {
 impl Hello {
     const MAGIC: [u8; 4] = *b"RMSG";
     const VERSION: u8 = 1;
+    pub const LENGTH: usize = 12;
 
-    pub fn encode(self) -> [u8; 12] {
-        let mut bytes = [0; 12];
+    pub fn encode(self) -> [u8; Self::LENGTH] {
+        let mut bytes = [0; Self::LENGTH];
         bytes[..4].copy_from_slice(&Self::MAGIC);
         bytes[4..8].copy_from_slice(&[Self::VERSION, 0, self.grant.count, self.grant.order]);
         bytes[8..].copy_from_slice(&self.max_message_size.to_be_bytes());

@@ -14,6 +14,7 @@ pub(super) const CAPABILITIES: Capabilities = Capabilities {
     solicited_only_waits: false,
     shared_receive_queues: false,
     datagrams: false,
+    answers_empty_reads: true,
     pins_memory: false,
     max_queue_depth: 1 << 16,
     max_segments: 32,

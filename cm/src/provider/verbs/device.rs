@@ -152,6 +152,7 @@ fn capabilities(
         solicited_only_waits: !is_siw,
         shared_receive_queues: device.max_srq > 0,
         datagrams: !iwarp,
+        answers_empty_reads: !is_siw,
         pins_memory: true,
         max_queue_depth: device.max_qp_wr.min(device.max_cqe).max(0) as u32,
         max_segments: device.max_sge.max(0) as u32,

@@ -14,7 +14,7 @@ use rustix::io::Errno;
 
 use super::channel::Channel;
 use super::queue_pair::QueuePair;
-use super::{addresses, tcp};
+use super::tcp;
 use crate::error::{During, Result};
 use crate::provider::{Operation, Queue, Remote, Status, WorkCompletion};
 
@@ -34,10 +34,7 @@ const PATIENCE: Duration = Duration::from_millis(1);
 ///
 /// The Read is unsignalled, so the layer above sees at most one more flushed request.
 pub(super) fn as_responder(queues: &QueuePair, local: SocketAddr, peer: SocketAddr) {
-    // siw ties a wildcard listener's sockets to the interface.
-    let unread = tcp::unread_bytes(local, peer, 0)
-        .or_else(|_| tcp::unread_bytes(local, peer, addresses::interface_of(local.ip())));
-    match unread {
+    match tcp::report(local, peer).map(|report| report.unread) {
         Ok(0) => {}
         Ok(bytes) => {
             log::debug!("siw has not read the first {bytes} bytes from {peer}");

@@ -17,6 +17,7 @@ use super::handshake::{Handshake, Phase};
 use super::id::Id;
 use super::queue_pair::QueuePair;
 use super::route::Route;
+use super::tcp;
 use super::{outcome, resolution};
 use crate::error::{During, Error, Result};
 use crate::os::lock;
@@ -177,6 +178,19 @@ impl provider::Link for Link {
 
     fn sends_held_until(&self) -> Option<Instant> {
         self.first_send.held_until()
+    }
+
+    fn unanswered_for(&self) -> Option<Duration> {
+        self.queues
+            .as_ref()
+            .filter(|queues| queues.domain.device.is_siw)?;
+        match tcp::report(self.local_addr(), self.peer_addr()) {
+            Ok(report) => Some(report.unanswered_for.unwrap_or_default()),
+            Err(error) => {
+                log::debug!("cannot inspect the socket to {}: {error}", self.peer_addr());
+                None
+            }
+        }
     }
 
     fn reject(&self, private_data: &[u8]) -> Result<()> {

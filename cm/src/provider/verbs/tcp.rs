@@ -2,10 +2,13 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use rustix::net::netlink::SOCK_DIAG;
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 use socket2::{Domain, Socket, Type};
+
+use super::addresses;
 
 /// A port at `ip` that no TCP socket has. rdma_cm picks its own without asking TCP.
 pub(super) fn free_port(ip: IpAddr) -> io::Result<u16> {
@@ -18,13 +21,22 @@ pub(super) fn free_port(ip: IpAddr) -> io::Result<u16> {
         .map_or(0, |bound| bound.port()))
 }
 
-/// How many bytes wait in a connection's socket, by sock_diag(7).
-///
-/// A socket that is tied to an interface is found only with that `interface`'s index.
-pub(super) fn unread_bytes(local: SocketAddr, peer: SocketAddr, interface: u32) -> io::Result<u32> {
-    /// Where `idiag_rqueue` is in the answer.
-    const UNREAD: usize = 72;
+/// What sock_diag(7) says about the socket that carries a siw connection.
+pub(super) struct Report {
+    /// Bytes that have arrived, and that siw has not taken.
+    pub unread: u32,
+    /// How long the peer has acknowledged nothing, if it owes an acknowledgement.
+    pub unanswered_for: Option<Duration>,
+}
 
+pub(super) fn report(local: SocketAddr, peer: SocketAddr) -> io::Result<Report> {
+    // siw ties a wildcard listener's sockets to the interface, and they are found only with it.
+    let answer =
+        ask(local, peer, 0).or_else(|_| ask(local, peer, addresses::interface_of(local.ip())))?;
+    parse(&answer).ok_or_else(|| io::ErrorKind::InvalidData.into())
+}
+
+fn ask(local: SocketAddr, peer: SocketAddr, interface: u32) -> io::Result<Vec<u8>> {
     let (kind, flags) = (SocketType::DGRAM, SocketFlags::CLOEXEC);
     let socket = net::socket_with(AddressFamily::NETLINK, kind, flags, Some(SOCK_DIAG))?;
     net::send(
@@ -33,16 +45,44 @@ pub(super) fn unread_bytes(local: SocketAddr, peer: SocketAddr, interface: u32) 
         SendFlags::empty(),
     )?;
     // The kernel has answered by the time that the send returns.
-    let mut answer = [0u8; UNREAD + 4];
-    net::recv(&socket, &mut answer, RecvFlags::DONTWAIT)?;
-    let word = |at: usize| [answer[at], answer[at + 1], answer[at + 2], answer[at + 3]];
-    if u16::from_ne_bytes([answer[4], answer[5]]) != SOCK_DIAG_BY_FAMILY {
-        let code = i32::from_ne_bytes(word(HEADER));
+    let mut answer = vec![0; 1024];
+    net::recv(&socket, &mut answer[..], RecvFlags::DONTWAIT)?;
+    if half_word(&answer, 4) != Some(SOCK_DIAG_BY_FAMILY) {
+        let code = word(&answer, HEADER).unwrap_or_default() as i32;
         return Err(io::Error::from_raw_os_error(code.saturating_neg()));
     }
-    Ok(u32::from_ne_bytes(word(UNREAD)))
+    Ok(answer)
 }
 
+/// Reads an `inet_diag_msg`, and the `tcp_info` among the attributes behind it.
+fn parse(answer: &[u8]) -> Option<Report> {
+    let mut attributes = answer.get(HEADER + 72..)?;
+    while half_word(attributes, 2)? != INET_DIAG_INFO {
+        attributes = attributes.get(
+            usize::from(half_word(attributes, 0)?)
+                .max(4)
+                .next_multiple_of(4)..,
+        )?;
+    }
+    let info = attributes.get(4..)?;
+    let (probes, unacked, last_ack_ms) = (*info.get(3)?, word(info, 24)?, word(info, 56)?);
+    // A live peer with a full window answers each probe before the next.
+    let owes = unacked > 0 || probes > 1;
+    Some(Report {
+        unread: word(answer, HEADER + 56)?,
+        unanswered_for: owes.then(|| Duration::from_millis(last_ack_ms.into())),
+    })
+}
+
+fn word(bytes: &[u8], at: usize) -> Option<u32> {
+    Some(u32::from_ne_bytes(*bytes.get(at..)?.first_chunk()?))
+}
+
+fn half_word(bytes: &[u8], at: usize) -> Option<u16> {
+    Some(u16::from_ne_bytes(*bytes.get(at..)?.first_chunk()?))
+}
+
+const INET_DIAG_INFO: u16 = 2;
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
 /// The size of `nlmsghdr`.
 const HEADER: usize = 16;
@@ -60,7 +100,12 @@ fn question(local: SocketAddr, peer: SocketAddr, interface: u32) -> Vec<u8> {
     };
     let (any_state, no_cookie) = ([0xff; 4], [0xff; 8]);
     let request = [
-        &[family as u8, libc::IPPROTO_TCP as u8, 0, 0][..],
+        &[
+            family as u8,
+            libc::IPPROTO_TCP as u8,
+            1 << (INET_DIAG_INFO - 1),
+            0,
+        ][..],
         &any_state,
         &local.port().to_be_bytes(),
         &peer.port().to_be_bytes(),

@@ -77,9 +77,18 @@ impl SendQueue {
                 probe: self.probe,
                 retired: self.ledger.retired(),
                 device_gives_up,
+                unanswered_for: connection.link().unanswered_for(),
+                period: self.last_keepalive.replace(now).map(|last| now - last),
             };
-            // A Write is second best: iWARP completes it without hearing from the peer.
-            let operation = match can_read {
+            // iWARP completes a Write without hearing from the peer, but TCP has to get it across.
+            // The peer's device is most likely of our own kind.
+            let operation = match can_read
+                && connection
+                    .domain
+                    .device()
+                    .capabilities()
+                    .answers_empty_reads
+            {
                 true => Operation::Read {
                     from: Remote::default(),
                 },

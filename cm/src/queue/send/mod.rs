@@ -78,6 +78,7 @@ pub(crate) struct SendQueue {
     stalled_at: Option<u64>,
     keepalive: Keepalive,
     next_keepalive: Option<Instant>,
+    last_keepalive: Option<Instant>,
 }
 
 impl SendQueue {
@@ -99,6 +100,7 @@ impl SendQueue {
             stalled_at: None,
             keepalive: Keepalive::default(),
             next_keepalive: None,
+            last_keepalive: None,
         }
     }
 
