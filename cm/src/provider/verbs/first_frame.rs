@@ -5,6 +5,7 @@
 //! Either end may be a C program, so each side guards against this on its own. Both use Reads
 //! and Writes of no bytes, which the peer's device handles unseen by its application.
 
+use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::time::Duration;
@@ -52,11 +53,15 @@ pub(super) struct FirstRead {
 }
 
 impl FirstRead {
-    pub(super) fn post(queues: &QueuePair) -> Self {
-        Self {
-            posted: queues.post_empty(READ, true).is_ok(),
-            pause: FIRST_PAUSE / 2,
-        }
+    pub(super) fn post(queues: &QueuePair) -> Result<Self> {
+        let posted = match queues.post_empty(READ, true) {
+            Ok(()) => true,
+            // The connection has ended already, and an event reports that.
+            Err(failure) if failure.error.kind() == ErrorKind::NotConnected => false,
+            Err(failure) => return Err(failure.error),
+        };
+        let pause = FIRST_PAUSE / 2;
+        Ok(Self { posted, pause })
     }
 
     /// How soon to ask [`is_over`](Self::is_over) again.

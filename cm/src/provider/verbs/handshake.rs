@@ -199,7 +199,7 @@ impl Handshake {
                 self.depths.initiator = self.depths.initiator.min(event.depths.responder);
                 if queues.domain.device.is_siw && self.depths.initiator > 0 {
                     self.phase = Phase::Connected;
-                    self.first_read = Some((FirstRead::post(queues), event.private_data));
+                    self.first_read = Some((FirstRead::post(queues)?, event.private_data));
                     return Ok(None);
                 }
                 let route = event
