@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use harness::{Result, Usage, assert_error, bind, bounded, device, pair, skip};
 use memmap2::{MmapMut, MmapOptions};
-use rdma_cm::{Config, Connector, Dispatcher, Domain, Error, Provider};
+use rdma_cm::{Config, Connector, Dispatcher, Domain, Error, Provider, Transport};
 
 harness::tests![
     the_deepest_queues_work_and_one_more_is_refused,
@@ -98,6 +98,9 @@ fn one_request_past_the_backlog_is_turned_away() -> Result<()> {
     const BACKLOG: u32 = 2;
     if device()?.provider() == Provider::Soft {
         return skip("on the soft provider whole requests wait in TCP's own queue");
+    }
+    if device()?.transport() != Transport::Iwarp {
+        return skip("the kernel drops such a request unanswered, so that its client tries again");
     }
     let config = (Config::default().backlog(BACKLOG)).connect_timeout(Duration::MAX);
     let listener = bind(&config)?;

@@ -2,8 +2,9 @@
 //!
 //! The outcome must be success with the right data, or an error that names the step and the
 //! reason. The peer, in another process, must not be left waiting, a listener must go on serving,
-//! and descriptors, threads and pinned memory must come back. `RUST_LOG=stress=info` with
-//! `--nocapture` shows every error.
+//! and descriptors, threads and pinned memory must come back. Loading the libraries and opening the
+//! devices, which a process does once, come before the first fault. `RUST_LOG=stress=info` with
+//! `--nocapture` shows every outcome.
 
 mod calls;
 mod injector;
