@@ -88,12 +88,13 @@ fn perftest(bench: &Bench, program: &str, size: usize, count: usize, index: isiz
     )
 }
 
-/// perftest's mean for a round trip, in microseconds. For all but Read it prints half of that.
+/// perftest's median for a round trip, in microseconds. For all but Read it prints half of that.
+/// Its mean would not compare with ours, since it leaves the slowest rounds out.
 pub fn perftest_latency(bench: &Bench, verb: &str, size: usize, count: usize) -> Contender {
     let factor = if verb == "read" { 1.0 } else { 2.0 };
     Contender::new(
         PERFTEST,
-        perftest(bench, &format!("ib_{verb}_lat"), size, count, 5).map(move |us| us * factor),
+        perftest(bench, &format!("ib_{verb}_lat"), size, count, 4).map(move |us| us * factor),
     )
 }
 

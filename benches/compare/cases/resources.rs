@@ -7,8 +7,8 @@ use crate::contenders::*;
 use crate::launch::Bench;
 
 pub fn cases(bench: &Bench) -> Vec<Case> {
-    // Past 36, siw fails the C programs: see the verbs provider.
-    let connections = 30;
+    // With more, siw fails the C program, whose queues reach a page that libsiw cannot map.
+    let connections = 8;
     let mut set_up = vec![
         Contender::new(OURS, probe("set-up", 4096, connections)).goal(1.0, &["C, the same queues"]),
     ];

@@ -1,6 +1,6 @@
 //! Send, Read and Write beside perftest.
 
-use super::round_trips::{OURS, pingpong};
+use super::round_trips::OURS;
 use super::{rate_case, size_name};
 use crate::case::{Case, Contender, Unit};
 use crate::contenders::*;
@@ -11,9 +11,14 @@ pub fn cases(bench: &Bench) -> Vec<Case> {
     for verb in ["send", "read", "write"] {
         for size in [64, 64 << 10, 1 << 20] {
             let title = |what: &str| format!("verbs: {verb} {what}, {}", size_name(size));
-            let count = bench.count(4 * size) / 2;
+            let count = (bench.count(4 * size) / 2).max(30);
             let ours = match verb {
-                "send" => pingpong("adaptive", size, count),
+                "send" => example(
+                    "pingpong",
+                    "",
+                    &format!("--size {size} --count {count}"),
+                    "median_us",
+                ),
                 _ => probe(&format!("{verb}-latency"), size, count),
             };
             let peer = (!bench.is_soft()).then(|| perftest_latency(bench, verb, size, count));

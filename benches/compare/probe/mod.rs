@@ -142,6 +142,19 @@ fn mean_micros(count: usize, mut step: impl FnMut() -> Result<()>) -> Result<f64
     Ok(start.elapsed().as_secs_f64() * 1e6 / count as f64)
 }
 
+/// The median time of `step` in microseconds.
+fn median_micros(count: usize, mut step: impl FnMut() -> Result<()>) -> Result<f64> {
+    let mut last = Instant::now();
+    let mut timed = || {
+        step()
+            .map(|()| Instant::now())
+            .map(|now| now - std::mem::replace(&mut last, now))
+    };
+    let mut times = (0..count).map(|_| timed()).collect::<Result<Vec<_>>>()?;
+    times.sort();
+    Ok(times[count / 2].as_secs_f64() * 1e6)
+}
+
 /// Times ping-pongs between two ends that each have a `state` to `send` and `receive` with.
 fn round_trips<S>(
     args: &Args,

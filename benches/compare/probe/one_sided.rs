@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use rdma_cm::{Access, Buffer, Endpoint, Interest, Region, RemoteSlice};
 
-use super::{Args, connect, filled, mean_micros, round_trips};
+use super::{Args, connect, filled, median_micros};
 
 /// Each end opens a region, and learns the other's.
 fn exchange(args: &Args) -> Result<(Endpoint, Region, RemoteSlice)> {
@@ -41,19 +41,21 @@ pub fn read_latency(args: &Args) -> Result<f64> {
     if args.serve {
         return be_passive(endpoint);
     }
-    mean_micros(args.count, || {
-        endpoint.post_read(endpoint.alloc(args.size)?, remote)?;
-        completed(&mut endpoint).map(drop)
+    let mut sink = Some(endpoint.alloc(args.size)?);
+    median_micros(args.count, || {
+        endpoint.post_read(sink.take().context("the last Read returned it")?, remote)?;
+        sink = Some(completed(&mut endpoint)?);
+        Ok(())
     })
 }
 
 /// A ping-pong in which each end watches the last byte of its region, as `ib_write_lat` does.
 pub fn write_latency(args: &Args) -> Result<f64> {
-    let (endpoint, region, remote) = exchange(args)?;
+    let (mut endpoint, region, remote) = exchange(args)?;
     let last = args.size - 1;
     let (mut sent, mut seen) = (0u8, 0u8);
     let mut spare = Some(filled(endpoint.domain(), args.size)?);
-    let send = |endpoint: &mut Endpoint| {
+    let mut send = |endpoint: &mut Endpoint| -> Result<()> {
         let mut buffer = spare.take().context("the last Write returned it")?;
         sent = sent.wrapping_add(1);
         buffer[last] = sent;
@@ -61,7 +63,7 @@ pub fn write_latency(args: &Args) -> Result<f64> {
         spare = Some(completed(endpoint)?);
         Ok(())
     };
-    let receive = |endpoint: &mut Endpoint| {
+    let mut receive = |endpoint: &mut Endpoint| -> Result<()> {
         let mut byte = [seen];
         while byte == [seen] {
             // On the soft provider, it is polling that moves the bytes soonest.
@@ -74,7 +76,10 @@ pub fn write_latency(args: &Args) -> Result<f64> {
         seen = byte[0];
         Ok(())
     };
-    round_trips(args, &mut { endpoint }, send, receive)
+    median_micros(args.count, || match args.serve {
+        true => receive(&mut endpoint).and_then(|()| send(&mut endpoint)),
+        false => send(&mut endpoint).and_then(|()| receive(&mut endpoint)),
+    })
 }
 
 /// Reads or Writes a second, with many in flight. A last short Read proves that all have landed.

@@ -11,7 +11,7 @@ use rustix::time::{ClockId, clock_gettime};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Spin {
-    /// For about as long as sleeping and being woken takes on this machine, while that mostly
+    /// For a few times what sleeping and being woken takes on this machine, while that mostly
     /// finds a completion; hardly at all while it does not, as with an idle peer or more
     /// threads than cores.
     #[default]
@@ -55,7 +55,7 @@ impl Spinner {
                 self.waits_to_skip -= 1;
                 None
             }
-            Spin::Adaptive => Some(wake_up_time()),
+            Spin::Adaptive => Some(spin_time()),
         }
     }
 
@@ -87,13 +87,13 @@ impl Spinner {
 /// A running mean, for the whole process, of the processor time that one sleep takes.
 static SLEEP_COST_NANOS: AtomicU64 = AtomicU64::new(10_000);
 
-/// How long a reply can take when the peer has to be woken first. A shorter spin would never
+/// Well over what a reply takes when the peer has to be woken first. A shorter spin would seldom
 /// get two sleeping ends back to spinning.
 ///
 /// No thread can time its own wake-up, but that scales with what a sleep costs the sleeper,
 /// which differs a hundredfold between a server and an emulated guest.
-fn wake_up_time() -> Duration {
-    let time = Duration::from_nanos(8 * SLEEP_COST_NANOS.load(Relaxed));
+fn spin_time() -> Duration {
+    let time = Duration::from_nanos(32 * SLEEP_COST_NANOS.load(Relaxed));
     time.clamp(Duration::from_micros(50), Duration::from_millis(1))
 }
 

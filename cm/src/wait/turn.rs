@@ -258,22 +258,16 @@ impl Wait for Turn<'_, '_> {
         if !polls.is_multiple_of(POLLS_PER_LOOK) {
             return true;
         }
-        if self
-            .queues
-            .waiter
-            .connection
-            .domain
-            .device()
-            .capabilities()
-            .runs_in_kernel_threads
-        {
-            // The very work that we wait for may be queued behind us on this core.
-            thread::yield_now();
-        }
         if polls > 0 && !self.may_spin_on() {
             self.spin = Spinning::Over;
+            return false;
         }
-        !matches!(self.spin, Spinning::Over)
+        let device = self.queues.waiter.connection.domain.device();
+        if device.capabilities().runs_in_kernel_threads && self.goal.interest().recv {
+            // With the peer spinning too, the thread that carries our message may find no core.
+            thread::yield_now();
+        }
+        true
     }
 
     fn arm(&mut self, queue: Queue) -> Result<()> {
