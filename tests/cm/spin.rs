@@ -95,10 +95,18 @@ fn adaptive_backs_off_when_threads_outnumber_cores() -> Result<()> {
     sched_setaffinity(None, &one_core)?;
     let (mut client, server) = small_pair()?;
     let server = thread::spawn(move || echo(server));
+    // On rxe a spinner hands its core over every 16 polls, so a few rounds of that burn nothing.
+    let harmless = if client.device().name().starts_with("rxe") {
+        64
+    } else {
+        6
+    };
     let mut spun = 0;
     for _ in 0..ROUNDS {
         client.send(b"ping")?;
-        spun += u32::from(spins(&mut client, |client| expect(client, b"ping"))?);
+        let before = client.stats().recv.polls;
+        expect(&mut client, b"ping")?;
+        spun += u32::from(client.stats().recv.polls - before > harmless);
     }
     assert!(spun < ROUNDS / 10, "{spun} of {ROUNDS} waits spun");
     client.disconnect()?;

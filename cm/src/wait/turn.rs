@@ -258,16 +258,21 @@ impl Wait for Turn<'_, '_> {
         if !polls.is_multiple_of(POLLS_PER_LOOK) {
             return true;
         }
-        if polls > 0 && !self.may_spin_on() {
-            self.spin = Spinning::Over;
-            return false;
-        }
         let device = self.queues.waiter.connection.domain.device();
-        if device.capabilities().runs_in_kernel_threads && self.goal.interest().recv {
+        let go_on = if device.capabilities().runs_in_kernel_threads && self.goal.interest().recv {
             // With the peer spinning too, the thread that carries our message may find no core.
-            thread::yield_now();
+            // If it is a busy thread that takes ours, the time is up when we are back: a miss.
+            self.may_spin_on() && {
+                thread::yield_now();
+                self.may_spin_on()
+            }
+        } else {
+            polls == 0 || self.may_spin_on()
+        };
+        if !go_on {
+            self.spin = Spinning::Over;
         }
-        true
+        go_on
     }
 
     fn arm(&mut self, queue: Queue) -> Result<()> {
