@@ -66,7 +66,7 @@ macro_rules! recv_methods {
         /// # Errors
         ///
         /// The connection's final error. A loop of these notices the peer leaving within 10 ms.
-        #[inline]
+        #[inline(always)]
         #[doc(alias = "ibv_poll_cq")]
         pub fn try_get_recv_completion(&mut self) -> Result<Option<RecvCompletion>> {
             let found = self.recv_queue().poll();

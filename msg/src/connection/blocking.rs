@@ -21,7 +21,7 @@ pub(crate) trait Driver {
     fn wait(&mut self, deadline: Option<Instant>) -> Result<()>;
 
     /// Repeats `step` until it does not have to wait. `doing` is for the timeout's text.
-    #[inline]
+    #[inline(always)]
     fn block<T>(
         &mut self,
         doing: &'static str,
@@ -49,7 +49,7 @@ pub(crate) trait Driver {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn block_sending(
         &mut self,
         doing: &'static str,
@@ -60,7 +60,7 @@ pub(crate) trait Driver {
     }
 
     /// Sends or feeds all of `message`, or none.
-    #[inline]
+    #[inline(always)]
     fn submit(
         &mut self,
         mut message: Outgoing<'_>,
@@ -86,7 +86,7 @@ pub(crate) trait Driver {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn receive(&mut self, timeout: Option<Duration>) -> Result<Option<Bytes>> {
         self.block("waiting for a message", timeout, |core| {
             core.session.try_recv()

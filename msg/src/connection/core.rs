@@ -34,7 +34,7 @@ impl Core {
     }
 
     /// Runs a sending step, so that [`Interest::SEND`] can tell when to repeat it.
-    #[inline]
+    #[inline(always)]
     pub fn sending<T>(
         &mut self,
         step: impl FnOnce(&mut Session<DeviceLink>) -> Result<T>,
@@ -47,6 +47,7 @@ impl Core {
     }
 
     /// Blocks until the link has news, or `deadline`. The caller has just been turned away.
+    #[inline]
     pub fn wait(&mut self, deadline: Option<Instant>) -> Result<()> {
         let progress = self.session.link.progress;
         let wake = deadline.into_iter().chain(self.rest_if_quiet()).min();

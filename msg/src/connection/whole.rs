@@ -187,7 +187,7 @@ impl Connection {
 }
 
 impl Driver for Connection {
-    #[inline]
+    #[inline(always)]
     fn with_core<T>(&mut self, call: impl FnOnce(&mut Core) -> T) -> T {
         call(&mut self.core)
     }
@@ -197,6 +197,7 @@ impl Driver for Connection {
         self.canceller.as_ref()
     }
 
+    #[inline(always)]
     fn wait(&mut self, deadline: Option<Instant>) -> Result<()> {
         self.core.wait(deadline)
     }

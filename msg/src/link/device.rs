@@ -141,6 +141,15 @@ impl DeviceLink {
         }
     }
 
+    #[inline(always)]
+    fn post_inline(&mut self, head: &mut Vec<u8>, tail: &[u8]) -> rdma_cm::Result<()> {
+        let kept = head.len();
+        head.extend_from_slice(tail);
+        let sent = self.endpoint.try_send(head);
+        head.truncate(kept);
+        sent
+    }
+
     /// Posts one frame, and returns how much memory that keeps until its completion.
     #[inline]
     fn post(&mut self, head: &mut Vec<u8>, tail: Piece<'_>) -> rdma_cm::Result<Option<usize>> {
@@ -157,10 +166,7 @@ impl DeviceLink {
             return Ok(Some(length));
         }
         if length <= self.inline_size {
-            head.extend_from_slice(tail.bytes);
-            let sent = self.endpoint.try_send(head);
-            head.truncate(kept);
-            return sent.map(|()| None);
+            return self.post_inline(head, tail.bytes).map(|()| None);
         }
         // Only a frame without a body comes unreserved, and only if the device has no inlining.
         let buffer = self.next.take().or_else(|| self.send_buffer(length));
@@ -176,9 +182,44 @@ impl DeviceLink {
         Ok(Some(capacity))
     }
 
+    #[inline(never)]
+    fn send_any(&mut self, head: &mut Vec<u8>, tail: Piece<'_>) -> Result<()> {
+        let kept = match self.post(head, tail) {
+            Err(rdma_cm::Error::QueueFull) => {
+                // Completions that wait to be collected take up room too.
+                self.reap();
+                self.post(head, tail)
+            }
+            outcome => outcome,
+        };
+        match kept {
+            Ok(None) => {}
+            Ok(Some(bytes)) => {
+                self.in_flight.push_back(bytes);
+                self.in_flight_bytes += bytes;
+            }
+            Err(rdma_cm::Error::QueueFull) => return self.turn_away(),
+            Err(error) => return Err(error.into()),
+        }
+        if let Some(unused) = self.next.take() {
+            self.put_back(unused);
+        }
+        self.progress += u64::from(std::mem::take(&mut self.blocked));
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn recycle_extra(&mut self, frame: Buffer) {
+        self.extra_receives -= 1;
+        self.extra.give_back(frame);
+        if self.extra_receives == 0 {
+            self.extra.trim();
+        }
+    }
+
     fn take_receives(&mut self, wanted: Grant, least: u8) -> Option<Vec<Buffer>> {
-        let take = |_| self.extra.take(wanted.size());
-        let buffers: Vec<_> = (0..wanted.count).map_while(take).collect();
+        let mut buffers = Vec::with_capacity(wanted.count.into());
+        buffers.extend((0..wanted.count).map_while(|_| self.extra.take(wanted.size())));
         if buffers.len() < least.into() {
             self.extra.release(buffers.len() * wanted.size());
             return None;
@@ -191,23 +232,18 @@ impl DeviceLink {
 impl Link for DeviceLink {
     type Frame = Buffer;
 
-    #[inline]
+    #[inline(always)]
     fn receive(&mut self) -> Result<Option<Buffer>> {
         let completion = self.endpoint.try_get_recv_completion()?;
         self.progress += u64::from(completion.is_some());
         Ok(completion.map(|completion| completion.into_buffer()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn recycle(&mut self, frame: Buffer) {
-        if frame.capacity() == Grant::BASE.size() {
-            return self.reserve.receives.push(frame);
-        }
-        self.extra.release(frame.capacity());
-        drop(frame);
-        self.extra_receives -= 1;
-        if self.extra_receives == 0 {
-            self.extra.trim();
+        match frame.capacity() == Grant::BASE.size() {
+            true => self.reserve.receives.push(frame),
+            false => self.recycle_extra(frame),
         }
     }
 
@@ -245,7 +281,7 @@ impl Link for DeviceLink {
         if let Some(unused) = self.next.take() {
             self.put_back(unused);
         }
-        if length <= self.inline_size.min(SHARE_FROM) {
+        if self.needs_no_reserve(length) {
             return Ok(length);
         }
         self.reap();
@@ -260,29 +296,22 @@ impl Link for DeviceLink {
     }
 
     #[inline]
+    fn needs_no_reserve(&self, length: usize) -> bool {
+        length <= self.inline_size.min(SHARE_FROM)
+    }
+
+    #[inline(always)]
     fn send(&mut self, head: &mut Vec<u8>, tail: Piece<'_>) -> Result<()> {
-        let kept = match self.post(head, tail) {
-            Err(rdma_cm::Error::QueueFull) => {
-                // Completions that wait to be collected take up room too.
-                self.reap();
-                self.post(head, tail)
+        if self.needs_no_reserve(head.len() + tail.bytes.len())
+            && self.next.is_none()
+            && !self.blocked
+        {
+            match self.post_inline(head, tail.bytes) {
+                Err(rdma_cm::Error::QueueFull) => {}
+                outcome => return Ok(outcome?),
             }
-            outcome => outcome,
-        };
-        match kept {
-            Ok(None) => {}
-            Ok(Some(bytes)) => {
-                self.in_flight.push_back(bytes);
-                self.in_flight_bytes += bytes;
-            }
-            Err(rdma_cm::Error::QueueFull) => return self.turn_away(),
-            Err(error) => return Err(error.into()),
         }
-        if let Some(unused) = self.next.take() {
-            self.put_back(unused);
-        }
-        self.progress += u64::from(std::mem::take(&mut self.blocked));
-        Ok(())
+        self.send_any(head, tail)
     }
 
     /// On iWARP a Send completes once TCP has it, but a Read only when the peer has answered.

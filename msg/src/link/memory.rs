@@ -11,6 +11,8 @@ use crate::protocol::{Grant, Hello};
 const PATIENCE: u32 = 4096;
 /// The pool is trimmed when it grows while this much of it is unused.
 const SLACK: usize = 4 << 20;
+/// Up to this size, a trip through the pool and its lock costs more than reading the buffer.
+const LARGEST_SPARE: usize = 4096;
 
 /// Enough to carry on with, and little enough for the pool's first 16 KiB.
 pub struct Reserve {
@@ -59,6 +61,8 @@ pub struct Extra {
     /// `None` where registering pins nothing.
     share: Option<Share>,
     in_use: usize,
+    /// Small buffers of one size that were given back. They still count as in use.
+    spares: Vec<Buffer>,
     /// What was in use at the last refusal, and for how many more requests that is the limit.
     ceiling: Option<(usize, u32)>,
 }
@@ -69,6 +73,7 @@ impl Extra {
             share: domain.device().capabilities().pins_memory.then(Share::new),
             domain: domain.clone(),
             in_use: 0,
+            spares: Vec::new(),
             ceiling: None,
         }
     }
@@ -83,7 +88,14 @@ impl Extra {
     }
 
     /// A buffer, unless the budget or the system refuses. Its capacity must be `release`d.
+    #[inline]
     pub fn take(&mut self, capacity: usize) -> Option<Buffer> {
+        let spare = self.spares.pop_if(|spare| spare.capacity() == capacity);
+        spare.or_else(|| self.take_from_pool(capacity))
+    }
+
+    #[inline(never)]
+    fn take_from_pool(&mut self, capacity: usize) -> Option<Buffer> {
         if let Some((ceiling, patience)) = self.ceiling {
             self.ceiling = patience.checked_sub(1).map(|left| (ceiling, left));
             if self.in_use + capacity > ceiling {
@@ -119,6 +131,26 @@ impl Extra {
         self.in_use -= capacity;
     }
 
+    /// Releases `buffer`, or keeps it for the next `take`.
+    #[inline]
+    pub fn give_back(&mut self, buffer: Buffer) {
+        let capacity = buffer.capacity();
+        if (self.spares.last()).is_some_and(|spare| spare.capacity() != capacity) {
+            self.drop_spares();
+        }
+        match capacity <= LARGEST_SPARE {
+            true => self.spares.push(buffer),
+            false => self.release(capacity),
+        }
+    }
+
+    #[cold]
+    fn drop_spares(&mut self) {
+        for spare in std::mem::take(&mut self.spares) {
+            self.release(spare.capacity());
+        }
+    }
+
     /// Releases `buffer` to the user, unless users already hold too much pinned memory.
     pub fn lend(&mut self, buffer: Buffer) -> Result<Bytes, Buffer> {
         let capacity = buffer.capacity();
@@ -132,6 +164,7 @@ impl Extra {
 
     /// Unpins what is not in use.
     pub fn trim(&mut self) {
+        self.drop_spares();
         let before = self.domain.pinned_bytes();
         self.domain.trim();
         self.account(before);
@@ -152,7 +185,7 @@ impl Extra {
 impl Drop for Extra {
     /// A message that the user keeps also keeps the domain, but should not keep its pool.
     fn drop(&mut self) {
-        self.domain.trim();
+        self.trim();
     }
 }
 

@@ -26,7 +26,7 @@ pub struct Credits {
 }
 
 impl Credits {
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, grant: Grant, hold: bool) -> Result<()> {
         self.count = self.count.checked_add(grant.count).ok_or_else(|| {
             Error::protocol(format!("the peer granted more than {MAX_CREDITS} credits"))
@@ -112,17 +112,28 @@ impl Window {
         Ok(())
     }
 
-    /// How many receives are posted, if it is worth posting more.
+    /// How many receives are posted, if it is worth posting more. One grant has one size, so
+    /// only receives that are sure to be of the base size can join an untold one.
     #[inline]
-    pub fn to_refill(&self) -> Option<u8> {
-        (self.used && self.untold.count == 0).then_some(self.granted)
+    pub fn to_refill(&self, with_base: bool) -> Option<u8> {
+        let joins = self.untold.count == 0 || (with_base && self.untold.order == Grant::BASE.order);
+        (self.used && joins).then_some(self.granted + self.untold.count)
+    }
+
+    /// Whether a receive has been used since the last refill.
+    #[inline]
+    pub fn is_used(&self) -> bool {
+        self.used
     }
 
     #[inline]
     pub fn refilled(&mut self, posted: Grant) {
-        self.untold = posted;
+        if posted.count > 0 {
+            self.untold.count += posted.count;
+            self.untold.order = posted.order;
+        }
         self.used = false;
-        self.low_water = (self.granted + posted.count) / 2;
+        self.low_water = (self.granted + self.untold.count) / 2;
     }
 
     #[inline]

@@ -48,17 +48,17 @@ impl Inbox {
         self.missing > 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn pop(&mut self) -> Option<Bytes> {
         let message = self.messages.pop_front()?;
         self.cost -= message.len() + OVERHEAD;
-        if self.messages.is_empty() {
+        if self.messages.capacity() > SHARED && self.messages.is_empty() {
             self.messages.shrink_to(SHARED);
         }
         Some(message)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, message: Bytes) {
         self.cost += message.len() + OVERHEAD;
         self.messages.push_back(message);
@@ -75,7 +75,7 @@ impl Inbox {
     }
 
     /// Whether `body` is one whole message, too long to share an allocation.
-    #[inline]
+    #[inline(always)]
     pub fn is_one_long_message(&self, body: &[u8]) -> bool {
         body.len() > SHARED + PREFIX
             && !self.is_mid_message()
@@ -83,7 +83,7 @@ impl Inbox {
     }
 
     /// Copies the messages out of a frame's `body`.
-    #[inline]
+    #[inline(always)]
     pub fn unpack(&mut self, mut body: &[u8]) -> Result<()> {
         while !body.is_empty() {
             if !self.is_mid_message() {
@@ -102,7 +102,7 @@ impl Inbox {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn push_small(&mut self, message: &[u8]) {
         if self.shared.capacity() < message.len() && !self.shared.try_reclaim(message.len()) {
             self.shared = BytesMut::with_capacity(SHARED);
@@ -112,6 +112,7 @@ impl Inbox {
         self.push(message);
     }
 
+    #[inline(never)]
     fn extend(&mut self, piece: &[u8]) -> Result<()> {
         let partial = &mut self.partial;
         if partial.capacity() - partial.len() < piece.len() {

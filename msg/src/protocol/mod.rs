@@ -51,8 +51,11 @@ pub(crate) trait Link {
     /// less but at least the base size.
     fn reserve(&mut self, length: usize) -> Result<usize>;
 
+    /// Whether a frame of `length` bytes can go without a call of `reserve`.
+    fn needs_no_reserve(&self, length: usize) -> bool;
+
     /// Sends `head` and `tail` as one frame, leaving `head` as it was. A frame with a body must
-    /// have been reserved for.
+    /// have been reserved for, if it needs that.
     fn send(&mut self, head: &mut Vec<u8>, tail: Piece<'_>) -> Result<()>;
 
     /// Succeeds once the peer's device has all that was sent before the first call.

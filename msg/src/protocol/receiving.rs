@@ -12,7 +12,7 @@ const FRAMES_PER_CALL: usize = 64;
 
 impl<L: Link> Session<L> {
     /// The next message, or `None` after the peer's last.
-    #[inline]
+    #[inline(always)]
     pub fn try_recv(&mut self) -> Result<Option<Bytes>> {
         self.read_until_input();
         if let Some(message) = self.inbox.pop() {
@@ -32,14 +32,16 @@ impl<L: Link> Session<L> {
     }
 
     /// Reads no further than `try_recv` needs, so that a slow reader slows the peer.
-    #[inline]
+    #[inline(always)]
     pub fn read_until_input(&mut self) {
         for _ in 0..FRAMES_PER_CALL {
-            if self.has_input() || !self.read_frame() {
+            if self.has_input() || !self.read_frame_inline() {
                 break;
             }
-            // A failure is kept for the next send.
-            let _ = self.push_unfinished();
+            if self.unfinished.is_some() {
+                // A failure is kept for the next send.
+                let _ = self.push_unfinished();
+            }
             self.send_notices();
         }
     }
@@ -67,8 +69,13 @@ impl<L: Link> Session<L> {
     }
 
     /// Reads one frame, and says whether there was one.
-    #[inline]
+    #[inline(never)]
     pub(super) fn read_frame(&mut self) -> bool {
+        self.read_frame_inline()
+    }
+
+    #[inline(always)]
+    fn read_frame_inline(&mut self) -> bool {
         if self.ended.is_some() {
             return false;
         }
@@ -83,7 +90,7 @@ impl<L: Link> Session<L> {
         outcome.map_err(|error| self.end(error)).is_ok()
     }
 
-    #[inline]
+    #[inline(always)]
     fn digest(&mut self, frame: L::Frame) -> Result<()> {
         let header = Header::parse(&frame)?;
         let has_body = frame.len() > Header::SIZE;
@@ -112,7 +119,7 @@ impl<L: Link> Session<L> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_body(&mut self, mut frame: L::Frame) -> Result<()> {
         if self.inbox.is_one_long_message(&frame[Header::SIZE..]) {
             match self.link.lend(frame) {
@@ -128,7 +135,7 @@ impl<L: Link> Session<L> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn note_seen(&mut self, seen: u32) -> Result<()> {
         self.seen_by_peer += u64::from(seen.wrapping_sub(self.seen_by_peer as u32));
         match self.seen_by_peer <= self.stats.frames_sent {

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::session::Finish;
-use super::wire::{Header, PREFIX, prefix};
+use super::wire::{Grant, Header, PREFIX, Wish, prefix};
 use super::{Link, Session};
 use crate::{Error, Result};
 
@@ -51,8 +51,47 @@ impl<'a> From<&'a Bytes> for Outgoing<'a> {
 
 impl<L: Link> Session<L> {
     /// Sends as much of `message` as can go. After `WouldBlock`, call this again or `withdraw`.
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, message: &mut Outgoing<'_>) -> Result<()> {
+        match self.send_short(message.message.bytes) {
+            true => Ok(()),
+            false => self.send_any(message),
+        }
+    }
+
+    /// The usual case: a message that fits any receive, with nothing in its way. Whatever the
+    /// message itself does not need comes after the post, while the peer is at work.
+    #[inline(always)]
+    fn send_short(&mut self, bytes: &[u8]) -> bool {
+        let length = Header::SIZE + PREFIX + bytes.len();
+        let is_clear = length <= Grant::BASE.size()
+            && bytes.len() <= self.max_message_size
+            && self.broken.is_none()
+            && self.finish == Finish::No
+            && self.unfinished.is_none()
+            && !self.has_packed()
+            && !self.window.is_low()
+            && (self.peer_wish == Wish::BASE || !self.window.is_used())
+            && self.credits.room().is_some()
+            && self.link.needs_no_reserve(length);
+        if !is_clear {
+            return false;
+        }
+        self.frame.extend_from_slice(&prefix(bytes.len()));
+        if self.transmit(Piece { bytes, owner: None }, false).is_err() {
+            self.frame.truncate(Header::SIZE);
+            return false;
+        }
+        self.count_sent(bytes.len());
+        if self.window.is_used() {
+            // The next frame grants these. A failure is kept for the next send.
+            let _ = self.refill();
+        }
+        true
+    }
+
+    #[inline(never)]
+    fn send_any(&mut self, message: &mut Outgoing<'_>) -> Result<()> {
         self.submit(message, Self::push)
     }
 
@@ -173,7 +212,6 @@ impl<L: Link> Session<L> {
     }
 
     /// For a caller that is about to wait. A failure is kept for the next send.
-    #[inline]
     pub fn send_all_due(&mut self) {
         self.send_notices();
         let _ = self.flush();
@@ -194,8 +232,16 @@ impl<L: Link> Session<L> {
         self.frame.len() > Header::SIZE
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn push_unfinished(&mut self) -> Result<()> {
+        match self.unfinished {
+            None => Ok(()),
+            Some(_) => self.resume(),
+        }
+    }
+
+    #[inline(never)]
+    fn resume(&mut self) -> Result<()> {
         let Some((bytes, sent)) = self.unfinished.take() else {
             return Ok(());
         };

@@ -134,10 +134,16 @@ impl<L: Link> Session<L> {
     }
 
     /// Sends `frame` and `tail`. `more` says that they end in the middle of a message.
-    #[inline]
+    #[inline(never)]
     pub(super) fn emit(&mut self, tail: Piece<'_>, more: bool) -> Result<()> {
         self.check_unbroken()?;
         self.refill()?;
+        self.transmit(tail, more)
+    }
+
+    /// As `emit`, with only the receives that have been posted already.
+    #[inline(always)]
+    pub(super) fn transmit(&mut self, tail: Piece<'_>, more: bool) -> Result<()> {
         let header = Header {
             more,
             withdraw: self.withdraw_due,
@@ -173,14 +179,19 @@ impl<L: Link> Session<L> {
     }
 
     /// Sends a frame if the peer needs to hear something that cannot wait for a message.
-    #[inline]
+    #[inline(always)]
     pub(super) fn send_notices(&mut self) {
-        while self.has_notice() && self.emit(Piece::EMPTY, self.mid_message).is_ok() {}
+        while self.has_notice() && self.emit_notice() {}
     }
 
-    #[inline]
+    #[cold]
+    fn emit_notice(&mut self) -> bool {
+        self.emit(Piece::EMPTY, self.mid_message).is_ok()
+    }
+
+    #[inline(always)]
     fn has_notice(&mut self) -> bool {
-        (self.window.is_low() && self.refill().is_ok() && self.window.untold().count > 0)
+        (self.window.is_low() && self.has_grant())
             || (self.window.is_holding() && !self.should_hold())
             || (self.finish == Finish::Due && !self.mid_message)
             || self.withdraw_due
@@ -188,10 +199,15 @@ impl<L: Link> Session<L> {
             || (self.to_burn > 0 && self.credits.has_spare())
     }
 
+    #[cold]
+    fn has_grant(&mut self) -> bool {
+        self.refill().is_ok() && self.window.untold().count > 0
+    }
+
     /// Posts receives in place of those that have been used.
-    #[inline]
-    fn refill(&mut self) -> Result<()> {
-        let Some(posted) = self.window.to_refill() else {
+    #[inline(never)]
+    pub(super) fn refill(&mut self) -> Result<()> {
+        let Some(posted) = self.window.to_refill(self.peer_wish == Wish::BASE) else {
             return Ok(());
         };
         let mut wanted = match self.peer_wish {
@@ -220,16 +236,17 @@ impl<L: Link> Session<L> {
     }
 
     /// Remembers a failure of the link. Frames that had arrived before it are still to be read.
-    #[inline]
+    #[inline(always)]
     pub(super) fn note<T>(&mut self, result: Result<T>) -> Result<T> {
-        if let Err(error) = &result
-            && !matches!(error, Error::WouldBlock)
-            && self.broken.is_none()
-        {
+        result.inspect_err(|error| self.note_failure(error))
+    }
+
+    #[cold]
+    fn note_failure(&mut self, error: &Error) {
+        if !matches!(error, Error::WouldBlock) && self.broken.is_none() {
             self.broken = Some(error.clone());
             self.link.abort();
         }
-        result
     }
 
     /// Ends it at once. Whole messages that have been read can still be received.

@@ -9,6 +9,9 @@ use bytes::Bytes;
 use super::{Grant, Hello, Link, MAX_CREDITS, Piece, Session};
 use crate::{Error, Result};
 
+/// As on siw.
+const INLINE_SIZE: usize = 80;
+
 /// What one end's device and memory can do. A test may change it at any time.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -169,6 +172,10 @@ impl Link for Checked {
         Ok(port.reserved)
     }
 
+    fn needs_no_reserve(&self, length: usize) -> bool {
+        length <= INLINE_SIZE
+    }
+
     fn send(&mut self, head: &mut Vec<u8>, tail: Piece<'_>) -> Result<()> {
         let (mut port, peer) = (self.port(), self.theirs.0.borrow());
         if port.down {
@@ -180,7 +187,7 @@ impl Link for Checked {
         let frame = [head, tail.bytes].concat();
         let receive = peer.posted.get(port.outbound.len());
         assert!(frame.len() <= *receive.expect("a frame has no receive"));
-        assert!(frame.len() <= std::mem::take(&mut port.reserved).max(8));
+        assert!(frame.len() <= std::mem::take(&mut port.reserved).max(INLINE_SIZE));
         port.outbound.push_back(frame);
         port.activity += 1;
         Ok(())

@@ -38,7 +38,7 @@ impl Grant {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn check_order(order: u8) -> Result<u8> {
     match (Grant::BASE.order..=Grant::MAX_ORDER).contains(&order) {
         true => Ok(order),
@@ -155,7 +155,7 @@ impl Header {
         [flags, self.wish.order, grant.count, grant.order, a, b, c, d]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn parse(frame: &[u8]) -> Result<Self> {
         let &[flags, wish, count, order, a, b, c, d, ..] = frame else {
             return Err(Error::protocol("a frame is cut off in its header"));
@@ -187,7 +187,7 @@ pub fn prefix(length: usize) -> [u8; PREFIX] {
 }
 
 /// Splits a message's length off the front of `body`.
-#[inline]
+#[inline(always)]
 pub fn split_prefix(body: &[u8], limit: usize) -> Result<(usize, &[u8])> {
     let Some((&prefix, rest)) = body.split_first_chunk() else {
         return Err(Error::protocol("a frame is cut off in a message's length"));
