@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Read};
 use std::pin::pin;
 use std::time::Duration;
 
-use futures_util::{SinkExt, StreamExt, stream};
+use futures_util::{FutureExt, SinkExt, StreamExt, stream};
 use harness::{Result, address, assert_error, example};
 use rdma_msg::tokio::{ByteStream, Connection, Listener, connect, connect_with};
 use rdma_msg::{Bytes, Config, Error};
@@ -19,6 +19,7 @@ harness::tests![
     halves_send_and_receive_at_once_on_many_threads,
     a_stream_forwards_into_a_sink,
     a_dropped_connection_delivers_and_then_ends_the_stream_with_an_error,
+    a_finish_that_was_waited_for_is_reported_again,
     a_busy_receiver_lets_other_tasks_run,
     bytes_flow_both_ways_between_split_tasks,
     written_bytes_need_no_flush_and_a_cut_off_stream_is_an_error,
@@ -166,6 +167,18 @@ fn a_dropped_connection_delivers_and_then_ends_the_stream_with_an_error() -> Res
         assert_eq!(server.next().await.unwrap()?, "only fed");
         assert_error!(server.next().await.unwrap(), Error::CutOff);
         assert!(server.next().await.is_none());
+        Ok(())
+    })
+}
+
+fn a_finish_that_was_waited_for_is_reported_again() -> Result<()> {
+    on_one_thread(async {
+        // With keepalive, its timer would end the second wait.
+        let (mut client, mut server) = pair_with(&Config::default().keepalive(None)).await?;
+        assert!(server.recv().now_or_never().is_none());
+        client.finish().await?;
+        assert_eq!(server.recv().await?, None);
+        assert_eq!(server.recv().await?, None);
         Ok(())
     })
 }

@@ -163,6 +163,11 @@ impl Connection {
         self.core.session.ended().is_some()
     }
 
+    #[cfg(feature = "tokio")]
+    pub(crate) fn has_peer_finished(&self) -> bool {
+        self.core.session.has_peer_finished()
+    }
+
     /// A number that changes whenever a call that was turned away might now succeed.
     #[cfg(feature = "tokio")]
     pub(crate) fn progress(&self) -> u64 {

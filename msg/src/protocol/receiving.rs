@@ -24,7 +24,7 @@ impl<L: Link> Session<L> {
             return Ok(Some(message));
         }
         self.send_all_due();
-        if self.peer_finish == Finish::No {
+        if !self.has_peer_finished() {
             return Err(self.ended().unwrap_or(Error::WouldBlock));
         }
         self.peer_finish = Finish::Told;
@@ -53,6 +53,11 @@ impl<L: Link> Session<L> {
             Error::PeerLeft if self.peer_finish == Finish::No => Error::CutOff,
             cause => cause.clone(),
         })
+    }
+
+    #[inline]
+    pub fn has_peer_finished(&self) -> bool {
+        self.peer_finish != Finish::No
     }
 
     /// Whether `try_recv` has a message, or the news that the peer has finished.

@@ -62,7 +62,8 @@ impl Duplex {
 
     pub fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>>> {
         // Preparing polls too, so a poll before it is wasted unless it is likely to succeed.
-        let mut skip_poll = self.slept == (true, false);
+        // But preparing reports the peer's finish only once.
+        let mut skip_poll = self.slept == (true, false) && !self.connection.has_peer_finished();
         let outcome = self.poll(cx, Interest::RECV, |connection| {
             match mem::take(&mut skip_poll) {
                 true => Err(Error::WouldBlock),
