@@ -126,12 +126,27 @@ pub(super) fn posted<T>(
     #[inline(never)]
     fn failure(step: &'static str, code: c_int, queued: bool) -> Result<(), PostFailure> {
         error_number(code).map_err(|cause| PostFailure {
-            error: Error::os(step, cause),
+            error: match cause.raw_os_error() {
+                // siw says this while its socket is closing, and sends the event a moment later.
+                Some(libc::ENOTCONN) => Error::Disconnected,
+                _ => Error::os(step, cause),
+            },
             queued,
         })
     }
     match code {
         0 => Ok(()),
         _ => failure(step, code, refused.is_null()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_post_that_meets_a_closing_socket_reports_the_disconnect() {
+        let failure = posted("post", libc::ENOTCONN, std::ptr::null_mut::<()>()).unwrap_err();
+        assert!(matches!(failure.error, Error::Disconnected) && failure.queued);
     }
 }
