@@ -48,6 +48,12 @@ impl Inbox {
         self.missing > 0
     }
 
+    /// How much has arrived of an unfinished message.
+    #[inline]
+    pub fn partial_length(&self) -> usize {
+        self.partial.len()
+    }
+
     #[inline(always)]
     pub fn pop(&mut self) -> Option<Bytes> {
         let message = self.messages.pop_front()?;

@@ -9,6 +9,8 @@ use crate::{Error, Result};
 
 /// One `try_recv` reads at most this many frames, so that no peer can keep it from returning.
 const FRAMES_PER_CALL: usize = 64;
+/// And it stops once a message has grown by this much, since copying takes time too.
+const BYTES_PER_CALL: usize = 4 << 20;
 
 impl<L: Link> Session<L> {
     /// The next message, or `None` after the peer's last.
@@ -34,8 +36,12 @@ impl<L: Link> Session<L> {
     /// Reads no further than `try_recv` needs, so that a slow reader slows the peer.
     #[inline(always)]
     pub fn read_until_input(&mut self) {
+        let enough = self.inbox.partial_length().saturating_add(BYTES_PER_CALL);
         for _ in 0..FRAMES_PER_CALL {
-            if self.has_input() || !self.read_frame_inline() {
+            if self.has_input()
+                || self.inbox.partial_length() >= enough
+                || !self.read_frame_inline()
+            {
                 break;
             }
             if self.unfinished.is_some() {

@@ -16,6 +16,8 @@ use crate::{Bytes, Connection, Error, Interest, Result};
 
 /// A `Sink`'s item up to this size is packed with others. A longer one is not copied.
 const PACK_UP_TO: usize = 4096;
+/// A task yields after this many steps, or a peer that keeps up could hold the thread for ever.
+const STEPS_PER_POLL: usize = 4;
 
 pub(super) type Live = Session<DeviceLink>;
 
@@ -135,7 +137,7 @@ impl Duplex {
         let both = &mut Context::from_waker(&self.both);
         let outcome = (self.connection).poll_step(both, |connection| {
             let mut failure = None;
-            loop {
+            for _ in 0..STEPS_PER_POLL {
                 match (step(connection), failure) {
                     (Err(Error::WouldBlock), None) => {}
                     (Err(Error::WouldBlock), Some(failure)) => return Err(failure),
@@ -147,6 +149,8 @@ impl Duplex {
                     prepared => prepared.err(),
                 };
             }
+            self.both.wake_by_ref();
+            Ok(None)
         });
         let mut sleepers = lock(&self.sleepers.0);
         sleepers[ours].take_if(|_| outcome.is_ready());

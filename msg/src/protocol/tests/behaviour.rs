@@ -101,3 +101,18 @@ fn closing_after_the_peer_has_left_succeeds_only_if_it_had_read_everything() {
         assert_eq!(client.try_close().is_ok(), has_read);
     }
 }
+
+#[test]
+fn one_receiving_call_copies_only_a_part_of_a_long_message() {
+    let mut ends = connected(u32::MAX, usize::MAX);
+    ends[0].link.port().limits.longest_frame = 4 << 20;
+    ends[1].link.port().limits.allowance = 1 << 30;
+    let bytes = vec![7; 10 << 20];
+    send(&mut ends, 0, &bytes.repeat(4));
+    ends[1].try_recv().unwrap();
+    ends[0].send(&mut bytes[..].into()).unwrap();
+    while ends[0].link.deliver() {}
+    assert!(matches!(ends[1].try_recv(), Err(Error::WouldBlock)));
+    let message = (0..2).find_map(|_| ends[1].try_recv().ok()).flatten();
+    assert!(message.unwrap() == bytes);
+}
