@@ -79,4 +79,4 @@ pub use queue::{
     SharedReceiveQueue, Stats, WorkId,
 };
 pub use setup::{ConnectRequest, Connector, Listener};
-pub use wait::{Canceller, Interest, Spin};
+pub use wait::{Canceller, Interest, Spin, SpinPolicy};

@@ -1,7 +1,9 @@
 //! Two threads on one connection.
 
+use std::time::Duration;
+
 use harness::{Result, assert_error};
-use rdma_msg::{Config, Error};
+use rdma_msg::{Config, Error, Spin};
 
 use crate::support::*;
 
@@ -10,6 +12,7 @@ harness::tests![
     a_sleeping_receiver_wakes_for_every_reply,
     a_blocked_sender_does_not_hold_up_the_receiver,
     aborting_one_half_wakes_the_other,
+    a_half_that_never_sleeps_lets_the_other_work,
 ];
 
 /// With no keepalive there is no timer to hide a lost wake-up.
@@ -99,4 +102,22 @@ fn aborting_one_half_wakes_the_other() -> Result<()> {
     assert_error!(receiver.join()?, Error::Transport(rdma_cm::Error::Closed));
     assert_error!(server.recv(), Error::CutOff);
     Ok(())
+}
+
+fn a_half_that_never_sleeps_lets_the_other_work() -> Result<()> {
+    let listener = bind(&untimed())?;
+    let (client, server) = pair_through(&listener, &untimed().spin(Spin::For(Duration::MAX)))?;
+    let server = spawn(|| echo(server));
+    let (mut sender, mut receiver) = client.split()?;
+    assert_error!(receiver.recv_timeout(BRIEFLY), Error::TimedOut { .. });
+    let receiver = spawn(move || {
+        for number in 0..300 {
+            assert_eq!(receiver.recv()?, Some(pattern(number, 20)));
+        }
+        Ok(receiver.recv()?)
+    });
+    (0..300).try_for_each(|number| sender.send(pattern(number, 20)))?;
+    sender.finish()?;
+    assert_eq!(receiver.join()?, None);
+    server.join()
 }

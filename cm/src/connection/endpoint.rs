@@ -72,6 +72,11 @@ impl Endpoint {
         self.with_queues(|queues| queues.wait(interest, deadline))
     }
 
+    /// This endpoint's way of spinning, for a wait of your own.
+    pub fn spin_policy(&self) -> crate::SpinPolicy {
+        self.waiter().spin_policy()
+    }
+
     /// Gets both queues ready for a sleep on [`as_fd`](Self::as_fd), and says whether that is
     /// safe. After `false`, collect what is ready and ask again. Never blocks.
     ///

@@ -8,6 +8,7 @@ mod interest;
 mod machine;
 mod sleep;
 mod spin;
+mod spin_policy;
 mod turn;
 mod waiter;
 
@@ -17,4 +18,5 @@ pub use interest::Interest;
 pub(crate) use machine::Arm;
 pub(crate) use sleep::{deadline_after, sleep};
 pub use spin::Spin;
+pub use spin_policy::SpinPolicy;
 pub(crate) use waiter::{Queues, Waiter};

@@ -28,7 +28,7 @@ const MAX_DOUBLINGS: u32 = 8;
 const HITS_PER_MISS: u32 = 2;
 
 /// One waiter's record of whether spinning has been paying.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(super) struct Spinner {
     mode: Spin,
     penalty: u32,

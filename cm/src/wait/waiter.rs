@@ -4,9 +4,9 @@ use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::Goal;
 use super::descriptor::Descriptor;
 use super::spin::Spinner;
+use super::{Goal, SpinPolicy};
 use crate::connection::Connection;
 use crate::queue::{Readiness, RecvQueue, SendQueue};
 use crate::{Canceller, Config, Error, Interest, Result};
@@ -65,6 +65,11 @@ impl Waiter {
             spinner,
             descriptor: Descriptor::default(),
         }
+    }
+
+    pub fn spin_policy(&self) -> SpinPolicy {
+        let capabilities = self.connection.domain.device().capabilities();
+        SpinPolicy::new(self.spinner.clone(), capabilities.runs_in_kernel_threads)
     }
 
     pub fn fd(&self) -> Result<BorrowedFd<'_>> {

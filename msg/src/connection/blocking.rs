@@ -20,9 +20,24 @@ pub(crate) trait Driver {
     /// Blocks until the step that was just turned away is worth repeating, or `deadline`.
     fn wait(&mut self, deadline: Option<Instant>) -> Result<()>;
 
+    /// The blocking call is over.
+    fn end_wait(&mut self) {}
+
     /// Repeats `step` until it does not have to wait. `doing` is for the timeout's text.
     #[inline(always)]
     fn block<T>(
+        &mut self,
+        doing: &'static str,
+        timeout: Option<Duration>,
+        step: impl FnMut(&mut Core) -> Result<T>,
+    ) -> Result<T> {
+        let outcome = self.repeat(doing, timeout, step);
+        self.end_wait();
+        outcome
+    }
+
+    #[inline(always)]
+    fn repeat<T>(
         &mut self,
         doing: &'static str,
         timeout: Option<Duration>,

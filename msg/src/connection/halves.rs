@@ -3,18 +3,21 @@
 //! Credits and messages come through one receive queue, so both halves work the same core, under
 //! a lock that neither holds while it sleeps. A half may take what the other was sleeping for, so
 //! each also sleeps on a bell, which the other rings whenever the link has made progress.
+//! A half that spins takes the lock anew for each poll, and gives way to the other.
 
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use rdma_cm::SpinPolicy;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, epoll, eventfd, poll};
 use rustix::io::Errno;
 
 use super::Core;
 use super::blocking::Driver;
+use super::lock::Lock;
 use crate::protocol::Session;
 use crate::{Canceller, Error, Interest, Result};
 
@@ -73,19 +76,16 @@ impl Bell {
 }
 
 struct Half {
-    shared: Arc<Mutex<Shared>>,
+    shared: Arc<Lock<Shared>>,
+    spin: Box<SpinPolicy>,
     interest: Interest,
     descriptor: OwnedFd,
 }
 
 impl Half {
-    fn lock(&self) -> MutexGuard<'_, Shared> {
-        self.shared.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     #[inline]
     fn with<T>(&self, call: impl FnOnce(&mut Core, &mut Bell) -> T) -> T {
-        let Shared { core, bells } = &mut *self.lock();
+        let Shared { core, bells } = &mut *self.shared.lock();
         let ours = usize::from(self.interest.is_recv());
         bells[ours].asleep_at = None;
         let outcome = call(core, &mut bells[ours]);
@@ -102,11 +102,17 @@ impl Half {
         })
     }
 
-    fn wait(&self, canceller: Option<&Canceller>, deadline: Option<Instant>) -> Result<()> {
+    fn wait(&mut self, canceller: Option<&Canceller>, deadline: Option<Instant>) -> Result<()> {
+        while self.spin.polls_again() {
+            if !self.shared.is_busy() {
+                return Ok(());
+            }
+            std::hint::spin_loop();
+        }
         match self.prepare() {
             Ok(true) => {}
             // The step that follows says best what the end means for it.
-            Err(error) if self.lock().core.session.ended().is_none() => return Err(error),
+            Err(error) if self.shared.lock().core.session.ended().is_none() => return Err(error),
             _ => return Ok(()),
         }
         let cancel = canceller.map_or(self.descriptor.as_fd(), AsFd::as_fd);
@@ -114,7 +120,8 @@ impl Half {
             [self.descriptor.as_fd(), cancel].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
         let watched = &mut fds[..1 + usize::from(canceller.is_some())];
         let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        match poll(watched, left.and_then(|left| left.try_into().ok()).as_ref()) {
+        let left = left.and_then(|left| left.try_into().ok());
+        match self.spin.sleep(|| poll(watched, left.as_ref())) {
             Ok(_) | Err(Errno::INTR) => Ok(()),
             Err(errno) => Err(Error::os("wait for the connection", errno)),
         }
@@ -125,9 +132,11 @@ pub(super) fn split(core: Core, canceller: Option<Canceller>) -> Result<(SendHal
     let endpoint = core.session.link.endpoint.as_fd()?;
     let ((send_bell, send_fd), (recv_bell, recv_fd)) = (Bell::new(endpoint)?, Bell::new(endpoint)?);
     let bells = [send_bell, recv_bell];
-    let shared = Arc::new(Mutex::new(Shared { core, bells }));
+    let spin = core.session.link.endpoint.spin_policy();
+    let shared = Arc::new(Lock::new(Shared { core, bells }));
     let half = |interest, descriptor| Half {
         shared: shared.clone(),
+        spin: Box::new(spin.clone()),
         interest,
         descriptor,
     };
@@ -167,7 +176,7 @@ macro_rules! half {
             }
 
             fn inspect<T>(&self, look: impl FnOnce(&Core) -> T) -> T {
-                look(&self.half.lock().core)
+                look(&self.half.shared.lock().core)
             }
         }
 
@@ -184,6 +193,11 @@ macro_rules! half {
 
             fn wait(&mut self, deadline: Option<Instant>) -> Result<()> {
                 self.half.wait(self.canceller.as_ref(), deadline)
+            }
+
+            #[inline]
+            fn end_wait(&mut self) {
+                self.half.spin.end_wait();
             }
         }
 
@@ -220,7 +234,7 @@ impl SendHalf {
         }
         drop(other);
         let shared = Arc::into_inner(self.half.shared).expect("there are two halves");
-        let shared = shared.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let shared = shared.into_inner();
         Ok(crate::Connection::from_core(shared.core, self.canceller))
     }
 }

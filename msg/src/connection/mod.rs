@@ -6,6 +6,7 @@ mod methods;
 mod blocking;
 mod core;
 mod halves;
+mod lock;
 mod stream;
 mod whole;
 
