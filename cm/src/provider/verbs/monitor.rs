@@ -114,6 +114,15 @@ fn deliver(device: &Device, event: &AsyncEvent) {
         device.alarms.object_drained(event.object);
     }
     if let Some((kind, text)) = meanings.into_iter().find(|&(kind, _)| kind == event.kind) {
+        // siw raises these too when the peer leaves in the middle of a transmission, and it
+        // always reports a disconnect as well.
+        let ambiguous = [
+            ibv_event_type::IBV_EVENT_QP_FATAL,
+            ibv_event_type::IBV_EVENT_QP_REQ_ERR,
+        ];
+        if device.is_siw && ambiguous.map(|kind| kind as u32).contains(&kind) {
+            return log::info!("{}: the peer left, or {text}", device.name());
+        }
         let cause = Error::Device(text.into());
         match kind == ibv_event_type::IBV_EVENT_DEVICE_FATAL as u32 {
             true => device.alarms.device_failed(&cause),

@@ -3,7 +3,7 @@
 use super::{Kind, SendQueue, Slot};
 use crate::queue::Readiness;
 use crate::queue::payload::Held;
-use crate::{Error, SendCompletion, Status, WorkId};
+use crate::{Error, SendCompletion, Status, Transport, WorkId};
 
 impl SendQueue {
     /// Reads the device's completions: reaps our own requests, and keeps the user's in `ready`.
@@ -82,8 +82,11 @@ impl SendQueue {
             Kind::Probe => "keepalive probe",
             Kind::FlushMarker => "flush",
         };
+        let iwarp = self.cq.connection.domain.device().transport() == Transport::Iwarp;
         match status {
             Status::FLUSHED => self.cq.finish(None),
+            // This is how siw says that the socket closed while it was writing to it.
+            Status::LOCAL_OPERATION if iwarp => self.cq.finish(None),
             Status::SUCCESS => self
                 .cq
                 .fail(Error::Device("it completed a send that was not due".into())),
