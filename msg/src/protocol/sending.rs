@@ -193,22 +193,30 @@ impl<L: Link> Session<L> {
     #[inline]
     fn with_fresh_credits(&mut self, mut step: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
         match step(self) {
-            Err(Error::WouldBlock) => while self.read_frame() {},
+            Err(Error::WouldBlock) => {}
             outcome => return outcome,
         }
+        // Even if grants are waiting: in a shallow window they are a frame for every few messages.
+        if self.is_short_of_credits() {
+            self.demand.stalled();
+        }
+        while self.read_frame() {}
         self.send_notices();
         // Last, so that the link knows what the step is waiting for.
         let outcome = step(self);
         if let Err(Error::WouldBlock) = outcome {
             self.check_unbroken()?;
-            // A server that waits for the client's first frame is not short of credits.
-            let is_short = self.credits.room().is_none() && self.last_with_body > 0;
-            if is_short && !std::mem::replace(&mut self.stalled, true) {
+            if self.is_short_of_credits() && !std::mem::replace(&mut self.stalled, true) {
                 self.stats.credit_stalls += 1;
                 self.demand.stalled();
             }
         }
         outcome
+    }
+
+    /// A server that waits for the client's first frame is not.
+    fn is_short_of_credits(&self) -> bool {
+        self.credits.room().is_none() && self.last_with_body > 0
     }
 
     /// For a caller that is about to wait. A failure is kept for the next send.

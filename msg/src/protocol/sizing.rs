@@ -5,7 +5,7 @@ use super::wire::{Grant, MAX_CREDITS, Wish};
 
 /// A wish shrinks to what this many frames in a row have needed.
 const EPOCH: u32 = 256;
-/// What the receives may add up to for a peer that has not had to wait.
+/// What the receives may add up to for a peer that has not run out of them.
 const SHALLOW: usize = 256 << 10;
 /// And for one that has, unless that is fewer than 16.
 const DEEP: usize = 2 << 20;

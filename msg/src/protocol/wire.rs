@@ -105,7 +105,7 @@ impl Hello {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Wish {
     pub order: u8,
-    /// Many, because it has had to wait for credits.
+    /// Many, because it has run out of credits.
     pub deep: bool,
 }
 

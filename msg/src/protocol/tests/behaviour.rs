@@ -116,3 +116,15 @@ fn one_receiving_call_copies_only_a_part_of_a_long_message() {
     let message = (0..2).find_map(|_| ends[1].try_recv().ok()).flatten();
     assert!(message.unwrap() == bytes);
 }
+
+#[test]
+fn a_stream_that_never_waits_still_gets_its_credits_in_few_frames() {
+    let mut ends = connected(1000, usize::MAX);
+    for _ in 0..10_000 {
+        ends[0].send(&mut [7; 64][..].into()).unwrap();
+        ends[0].link.deliver();
+        ends[1].try_recv().unwrap();
+        ends[1].link.deliver();
+    }
+    assert!(ends[1].stats.frames_sent < 100);
+}
