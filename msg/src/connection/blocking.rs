@@ -103,8 +103,13 @@ pub(crate) trait Driver {
 
     #[inline(always)]
     fn receive(&mut self, timeout: Option<Duration>) -> Result<Option<Bytes>> {
+        // A wait polls too, and unlike an empty `try_recv` it reads no clock for that.
+        let mut is_first = timeout.is_none();
         self.block("waiting for a message", timeout, |core| {
-            core.session.try_recv()
+            match std::mem::take(&mut is_first) && core.session.awaits_reply() {
+                true => Err(Error::WouldBlock),
+                false => core.session.try_recv(),
+            }
         })
     }
 }

@@ -52,6 +52,19 @@ impl<L: Link> Session<L> {
         }
     }
 
+    /// Whether this side spoke last and has nothing left to do, so that a receive may as well
+    /// begin by waiting.
+    #[inline(always)]
+    pub fn awaits_reply(&mut self) -> bool {
+        !self.unacknowledged
+            && !self.has_input()
+            && !self.has_peer_finished()
+            && !self.has_packed()
+            && self.unfinished.is_none()
+            && self.broken.is_none()
+            && !self.has_notice()
+    }
+
     /// Why nothing more will arrive, if that is so.
     #[inline]
     pub fn ended(&self) -> Option<Error> {

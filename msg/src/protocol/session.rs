@@ -190,7 +190,7 @@ impl<L: Link> Session<L> {
     }
 
     #[inline(always)]
-    fn has_notice(&mut self) -> bool {
+    pub(super) fn has_notice(&mut self) -> bool {
         (self.window.is_low() && self.has_grant())
             || (self.window.is_holding() && !self.should_hold())
             || (self.finish == Finish::Due && !self.mid_message)
