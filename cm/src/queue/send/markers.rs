@@ -23,7 +23,10 @@ impl SendQueue {
         // SAFETY: it names no memory, and at most one marker of each kind is in flight.
         if let Err(failure) = unsafe { self.cq.connection.link().post_send(&request) } {
             self.cq.connection.end_after_failed_post(failure.error);
-            return None;
+            // One that reached the ring can still complete.
+            if !failure.queued {
+                return None;
+            }
         }
         self.ledger.record(
             true,
