@@ -8,7 +8,8 @@
 use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
@@ -30,12 +31,24 @@ const FIRST_PAUSE: Duration = Duration::from_micros(50);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 /// A responder that is quicker than this is sent no second frame.
 const PATIENCE: Duration = Duration::from_millis(1);
+/// How long a frame must stay unread to count as overlooked.
+const STUCK_AFTER: Duration = Duration::from_millis(20);
 
 /// For a responder, just after its accept: if a frame was overlooked, draws a second one.
 ///
 /// The Read is unsignalled, so the layer above sees at most one more flushed request.
 pub(super) fn as_responder(queues: &QueuePair, local: SocketAddr, peer: SocketAddr) {
-    match tcp::report(local, peer).map(|report| report.unread) {
+    let unread = || tcp::report(local, peer).map(|report| report.unread);
+    // siw cannot take an empty Read while it transmits, so this is only for an initiator that is
+    // stuck. Bytes can also be unread for a moment while siw takes them, and an initiator with a
+    // `FirstRead` soon sends a second frame by itself.
+    let deadline = Instant::now() + STUCK_AFTER;
+    let mut found = unread();
+    while matches!(found, Ok(1..)) && Instant::now() < deadline {
+        thread::sleep(PATIENCE);
+        found = unread();
+    }
+    match found {
         Ok(0) => {}
         Ok(bytes) => {
             log::debug!("siw has not read the first {bytes} bytes from {peer}");
