@@ -1,4 +1,4 @@
-//! Tables for people, and lines of JSON for the plot.
+//! Tables for people, and lines of JSON for programs.
 
 use std::fs::OpenOptions;
 use std::io::Write;

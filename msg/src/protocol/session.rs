@@ -274,7 +274,7 @@ impl<L: Link> Session<L> {
             // A peer that has all our messages may leave before its device has answered. Its
             // last frames tell, so a failure waits for them.
             match self.ended.clone().ok_or(Error::WouldBlock)? {
-                cause if may_be_departure(&cause) && self.is_all_seen() => {}
+                Error::PeerLeft if self.is_all_seen() => {}
                 cause => return Err(cause),
             }
         }
@@ -318,15 +318,5 @@ impl<L: Link> Session<L> {
             self.to_burn = self.credits.count();
             self.send_notices();
         }
-    }
-}
-
-/// siw reports a failure of its own if the peer leaves just as the last byte of a request goes.
-fn may_be_departure(cause: &Error) -> bool {
-    use rdma_cm::Error::{Device, Failed};
-    match cause {
-        Error::PeerLeft | Error::Transport(Device(_)) => true,
-        Error::Transport(Failed { status, .. }) => *status == rdma_cm::Status::LOCAL_OPERATION,
-        _ => false,
     }
 }

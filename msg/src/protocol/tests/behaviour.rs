@@ -82,8 +82,7 @@ fn finishing_does_not_wait_for_a_peer_that_is_not_reading() {
 
 #[test]
 fn closing_after_the_peer_has_left_succeeds_only_if_it_had_read_everything() {
-    for (has_read, as_device_error) in [(true, true), (true, false), (false, true), (false, false)]
-    {
+    for has_read in [true, false] {
         let [mut client, mut server] = connected(1000, 1000);
         client.send(&mut b"x"[..].into()).unwrap();
         if has_read {
@@ -92,10 +91,6 @@ fn closing_after_the_peer_has_left_succeeds_only_if_it_had_read_everything() {
         }
         server.leave();
         while server.link.deliver() {}
-        if as_device_error {
-            client.advance();
-            client.end(rdma_cm::Error::Device("a Read cannot be served".into()).into());
-        }
         server.end(Error::Cancelled);
         server.link.deliver();
         assert_eq!(client.try_close().is_ok(), has_read);
