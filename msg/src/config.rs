@@ -27,7 +27,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             transport: rdma_cm::Config::default()
-                .keepalive(Duration::from_secs(10))
+                .keepalive(Duration::from_secs(15))
                 .inline_size(256),
             max_message_size: 1 << 30,
             receive_backlog: 128 << 20,
@@ -73,7 +73,7 @@ impl Config {
     }
 
     /// Ends a wait with an error once the peer's host has been silent for `bound`. The default
-    /// is 10 s, and `None` turns it off. A peer that is only busy or stopped is never declared
+    /// is 15 s, and `None` turns it off. A peer that is only busy or stopped is never declared
     /// dead: see [`rdma_cm::Config::keepalive`].
     pub fn keepalive(self, bound: impl Into<Option<Duration>>) -> Self {
         self.transport(|transport| transport.keepalive(bound))

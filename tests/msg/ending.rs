@@ -215,8 +215,8 @@ fn silence_ends_a_recv_a_send_and_a_close() -> Result<()> {
     for call in calls.collect::<Vec<_>>() {
         let took = call.join()?;
         assert!(
-            took < Duration::from_secs(12),
-            "the bound is 10 s, but it took {took:?}"
+            took < Duration::from_secs(17),
+            "the bound is 15 s, but it took {took:?}"
         );
     }
     Ok(())

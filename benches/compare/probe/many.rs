@@ -60,7 +60,8 @@ impl Crowd {
 
 /// The percentage of a core that the server uses, over two rounds of keepalive.
 pub fn idle(args: &Args) -> Result<f64> {
-    const WATCH: Duration = Duration::from_secs(10);
+    // A whole number of keepalive periods.
+    const WATCH: Duration = Duration::from_secs(15);
     let mut crowd = Crowd::start(args)?;
     crowd.grow(args, args.count)?;
     let before = crowd.run_time()?;
