@@ -88,7 +88,7 @@ pub fn stream(args: &Args, read: bool) -> Result<f64> {
     if args.serve {
         return be_passive(endpoint);
     }
-    let window = ((4 << 20) / args.size).clamp(4, 128).min(args.count);
+    let window = ((4 << 20) / args.size).clamp(4, 120).min(args.count);
     let source = filled(endpoint.domain(), args.size)?.freeze();
     let mut sinks = (0..window)
         .map(|_| filled(endpoint.domain(), args.size))
