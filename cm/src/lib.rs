@@ -48,6 +48,7 @@
 //!
 //! A forked child may drop what it inherited, which leaves the parent's connections untouched.
 //! Using them there is an error. A child started with [`std::process::Command`] inherits nothing.
+//! With verbs, fork only on Linux 5.12 or newer, which gives the child its own copy of pinned pages.
 
 mod config;
 mod connection;
