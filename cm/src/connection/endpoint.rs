@@ -74,7 +74,7 @@ impl Endpoint {
 
     /// This endpoint's way of spinning, for a wait of your own.
     pub fn spin_policy(&self) -> crate::SpinPolicy {
-        self.waiter().spin_policy()
+        self.waiter().spin.clone()
     }
 
     /// Gets both queues ready for a sleep on [`as_fd`](Self::as_fd), and says whether that is

@@ -11,7 +11,20 @@ use crate::{Error, Result};
 ///
 /// It stays set until [`reset`](Self::reset), so a wait that starts later stops too. Nothing is
 /// lost: completions stay queued, and the connection still works. Calls that never block ignore
-/// it. Clones share one flag, and one canceller can serve many listeners and connections.
+/// it. Clones share one flag, and one canceller can serve many listeners and connections. No
+/// method here blocks.
+///
+/// ```
+/// use rdma_cm::{Canceller, Config, Error, Listener};
+///
+/// let canceller = Canceller::new()?;
+/// let config = Config::default().canceller(&canceller);
+/// # let config = config.provider(rdma_cm::Provider::Soft);
+/// let listener = Listener::bind("127.0.0.1:0", &config)?;
+/// std::thread::spawn(move || canceller.cancel());
+/// assert!(matches!(listener.get_request(), Err(Error::Cancelled)));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Canceller(Arc<Inner>);
 

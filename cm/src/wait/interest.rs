@@ -1,8 +1,15 @@
 //! Which queues a wait concerns.
 
-use std::ops::BitOr;
+use std::ops::{BitOr, BitOrAssign};
 
 /// The queues to wait for, or those that are ready. Combine them with `|`.
+///
+/// ```
+/// use rdma_cm::Interest;
+///
+/// assert_eq!(Interest::SEND | Interest::RECV, Interest::BOTH);
+/// assert!(Interest::BOTH.is_recv() && Interest::NONE.is_empty());
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Interest {
     pub(crate) send: bool,
@@ -44,6 +51,11 @@ impl Interest {
     pub const fn is_recv(self) -> bool {
         self.recv
     }
+
+    /// Whether it is [`Self::NONE`].
+    pub const fn is_empty(self) -> bool {
+        !self.send && !self.recv
+    }
 }
 
 impl BitOr for Interest {
@@ -54,5 +66,11 @@ impl BitOr for Interest {
             send: self.send || other.send,
             recv: self.recv || other.recv,
         }
+    }
+}
+
+impl BitOrAssign for Interest {
+    fn bitor_assign(&mut self, other: Self) {
+        *self = *self | other;
     }
 }

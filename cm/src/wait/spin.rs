@@ -8,6 +8,12 @@ use rustix::time::{ClockId, clock_gettime};
 /// How long a wait keeps polling an empty queue before it arms and sleeps.
 ///
 /// This trades processor time for latency. It never affects what a wait returns.
+///
+/// ```
+/// use rdma_cm::{Config, Spin};
+///
+/// let frugal = Config::default().spin(Spin::Never);
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Spin {
@@ -69,6 +75,7 @@ impl Spinner {
     }
 
     /// Runs `sleep`, now and then noting the processor time that it took.
+    #[inline]
     pub fn measure<T>(&mut self, sleep: impl FnOnce() -> T) -> T {
         self.sleeps = self.sleeps.wrapping_add(1);
         if self.mode != Spin::Adaptive || (self.sleeps > 8 && !self.sleeps.is_multiple_of(64)) {

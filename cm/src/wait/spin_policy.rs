@@ -1,9 +1,12 @@
-//! Spinning, for waits that are written outside this crate.
+//! The course of one wait's spin.
 
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::spin::Spinner;
+
+/// A spinning waiter looks up from its polling once in this many polls.
+const POLLS_PER_LOOK: u32 = 16;
 
 /// Applies an endpoint's [`Spin`](crate::Spin) setting to a wait of your own, such as one that
 /// must let go of a lock between polls. It comes from
@@ -11,81 +14,141 @@ use super::spin::Spinner;
 ///
 /// After each empty poll ask [`polls_again`](Self::polls_again). If not, prepare to wait and
 /// [`sleep`](Self::sleep). Call [`end_wait`](Self::end_wait) however the wait ends.
+///
+/// ```
+/// use std::sync::mpsc::Receiver;
+///
+/// fn next<T>(queue: &Receiver<T>, policy: &mut rdma_cm::SpinPolicy) -> Option<T> {
+///     let item = loop {
+///         match queue.try_recv() {
+///             Ok(item) => break Some(item),
+///             Err(_) if policy.polls_again() => {}
+///             Err(_) => break policy.sleep(|| queue.recv().ok()),
+///         }
+///     };
+///     policy.end_wait();
+///     item
+/// }
+/// ```
 #[derive(Clone, Debug)]
 pub struct SpinPolicy {
     spinner: Spinner,
-    /// The work that is waited for may be queued behind us on this core.
-    yields: bool,
+    /// The device works in kernel threads, which may be queued behind us on this core.
+    shares_cores: bool,
     phase: Phase,
+    polls: u32,
 }
 
 #[derive(Clone, Copy, Debug)]
 enum Phase {
     NotStarted,
+    /// With its budget. A short spin never gets to read the clock.
+    Begun(Duration),
     Until(Option<Instant>),
     Over,
 }
 
+/// What follows an empty poll.
+pub(super) enum Next {
+    Poll,
+    /// Another poll, after a look at whatever else could end the wait.
+    LookUp(Instant),
+    Sleep,
+}
+
 impl SpinPolicy {
-    pub(super) fn new(spinner: Spinner, yields: bool) -> Self {
+    pub(super) fn new(spinner: Spinner, shares_cores: bool) -> Self {
         Self {
             spinner,
-            yields,
+            shares_cores,
             phase: Phase::NotStarted,
+            polls: 0,
         }
     }
 
     /// Whether the present wait should poll once more rather than head for sleep. Never blocks,
     /// but may yield the processor.
     pub fn polls_again(&mut self) -> bool {
-        match self.phase {
-            Phase::NotStarted => {
-                let until = |budget| Phase::Until(Instant::now().checked_add(budget));
-                self.phase = self.spinner.budget().map_or(Phase::Over, until);
-            }
-            Phase::Until(Some(end)) if Instant::now() >= end => {
-                self.spinner.miss();
-                self.phase = Phase::Over;
-            }
-            Phase::Until(_) if self.yields => thread::yield_now(),
-            Phase::Until(_) | Phase::Over => {}
-        }
-        matches!(self.phase, Phase::Until(_))
+        !matches!(self.next(true), Next::Sleep)
     }
 
     /// Runs `sleep`, and learns from it what sleeping costs.
+    #[inline]
     pub fn sleep<T>(&mut self, sleep: impl FnOnce() -> T) -> T {
         self.spinner.measure(sleep)
     }
 
-    /// Gets ready for the next wait.
+    /// Gets ready for the next wait. Never blocks.
     #[inline]
     pub fn end_wait(&mut self) {
-        if let Phase::Until(_) = std::mem::replace(&mut self.phase, Phase::NotStarted) {
+        if let Phase::Begun(_) | Phase::Until(_) = self.phase {
             self.spinner.hit();
         }
+        self.phase = Phase::NotStarted;
+    }
+
+    /// Ends the present spin with no verdict on whether it paid.
+    pub(super) fn stop(&mut self) {
+        self.phase = Phase::Over;
+    }
+
+    #[inline]
+    pub(super) fn next(&mut self, awaits_peer: bool) -> Next {
+        // With the peer spinning too, the thread that carries our message may find no core.
+        let yields = self.shares_cores && awaits_peer;
+        if let Phase::NotStarted = self.phase {
+            self.phase = self.spinner.budget().map_or(Phase::Over, Phase::Begun);
+            self.polls = if yields { POLLS_PER_LOOK } else { 0 };
+        }
+        match self.phase {
+            Phase::Over => Next::Sleep,
+            _ if self.polls < POLLS_PER_LOOK => {
+                self.polls += 1;
+                Next::Poll
+            }
+            _ => self.look_up(yields),
+        }
+    }
+
+    fn look_up(&mut self, yields: bool) -> Next {
+        self.polls = 0;
+        if let Phase::Begun(budget) = self.phase {
+            self.phase = Phase::Until(Instant::now().checked_add(budget));
+        }
+        if yields {
+            // If it is a busy thread that takes the core, the time is up when we are back.
+            thread::yield_now();
+        }
+        let now = Instant::now();
+        if matches!(self.phase, Phase::Until(Some(end)) if now >= end) {
+            self.spinner.miss();
+            self.stop();
+            return Next::Sleep;
+        }
+        Next::LookUp(now)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
     use crate::Spin;
 
+    fn polls(policy: &mut SpinPolicy) -> usize {
+        let polls = (0..1000).take_while(|_| policy.polls_again()).count();
+        policy.end_wait();
+        polls
+    }
+
     #[test]
     fn each_wait_spins_for_as_long_as_the_setting_says() {
-        let policy = |spin| SpinPolicy::new(Spinner::new(spin), false);
-        assert!(!policy(Spin::Never).polls_again());
-
-        let mut endless = policy(Spin::For(Duration::MAX));
-        assert!((0..1000).all(|_| endless.polls_again()));
-
-        let mut brief = policy(Spin::For(Duration::ZERO));
-        for _ in 0..2 {
-            assert_eq!([(); 3].map(|()| brief.polls_again()), [true, false, false]);
-            brief.end_wait();
+        for (spin, expected) in [
+            (Spin::Never, 0),
+            (Spin::For(Duration::ZERO), POLLS_PER_LOOK as usize),
+            (Spin::For(Duration::MAX), 1000),
+        ] {
+            let mut policy = SpinPolicy::new(Spinner::new(spin), false);
+            assert_eq!([polls(&mut policy), polls(&mut policy)], [expected; 2]);
         }
     }
 }

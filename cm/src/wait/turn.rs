@@ -1,10 +1,10 @@
 //! Drives the wait machine with real queues, a clock and descriptors.
 
-use std::thread;
 use std::time::{Duration, Instant};
 
 use super::machine::{self, Arm, Set, Wait};
 use super::sleep::sleep;
+use super::spin_policy::Next;
 use super::waiter::earliest;
 use super::{Goal, Limit, Queues, Waiter};
 use crate::provider::{Queue, Sources};
@@ -17,12 +17,9 @@ impl Queues<'_> {
         self.waiter.connection.check_process()?;
         let mut turn = Turn::new(self, goal, limit);
         turn.already_polled = true;
-        machine::block(&mut turn)?;
-        let (ready, spin) = (turn.ready, turn.spin);
-        if let Spinning::Begun(_) | Spinning::Until(_) = spin {
-            self.waiter.spinner.hit();
-        }
-        Ok(ready)
+        let ready = machine::block(&mut turn).map(|()| turn.ready);
+        self.waiter.spin.end_wait();
+        ready
     }
 
     /// Returns whether it is safe to sleep on the descriptor.
@@ -45,7 +42,7 @@ impl Queues<'_> {
         self.waiter.connection.check_process()?;
         let mut limit = Limit::Never;
         let mut turn = Turn::new(self, goal, &mut limit);
-        turn.spin = Spinning::Over;
+        turn.may_spin = false;
         if !machine::prepare(&mut turn)? {
             return Ok(Some(turn.ready));
         }
@@ -84,18 +81,6 @@ impl Queues<'_> {
     }
 }
 
-/// A spinning waiter looks up from its polling once in this many polls.
-const POLLS_PER_LOOK: u32 = 16;
-
-#[derive(Clone, Copy)]
-enum Spinning {
-    NotStarted,
-    /// With its budget. A short spin never gets to read the clock.
-    Begun(Duration),
-    Until(Option<Instant>),
-    Over,
-}
-
 /// One call's passage through the machine.
 struct Turn<'a, 'q> {
     queues: &'a mut Queues<'q>,
@@ -105,11 +90,10 @@ struct Turn<'a, 'q> {
     guards_sends: bool,
     ready: Interest,
     already_polled: bool,
-    spin: Spinning,
+    may_spin: bool,
     /// Whether the connection had ended before the last poll, which so took that into account.
     polled_after_end: bool,
     slept: bool,
-    polls: u32,
     /// The queues that have signalled since the last poll.
     woken: Set<Queue>,
 }
@@ -123,10 +107,9 @@ impl<'a, 'q> Turn<'a, 'q> {
             limit,
             ready: Interest::NONE,
             already_polled: false,
-            spin: Spinning::NotStarted,
+            may_spin: true,
             polled_after_end: false,
             slept: false,
-            polls: 0,
             woken: [None; 2],
         }
     }
@@ -159,23 +142,20 @@ impl<'a, 'q> Turn<'a, 'q> {
             .map(|queue| queue.filter(|&queue| sources.contains(queue.into())))
     }
 
-    fn may_spin_on(&mut self) -> bool {
-        let now = Instant::now();
+    /// Notices what a sleep would have, and says whether to go on spinning.
+    #[inline(never)]
+    fn look_up(&mut self, now: Instant) -> bool {
         self.queues.check_state(now);
         self.queues.run_timers(now);
-        match self.spin {
-            Spinning::Begun(budget) => self.spin = Spinning::Until(now.checked_add(budget)),
-            Spinning::Until(Some(end)) if now >= end => {
-                self.queues.waiter.spinner.miss();
-                return false;
-            }
-            _ => {}
-        }
         let in_time = self
             .limit
             .deadline(now)
             .is_none_or(|deadline| now < deadline);
-        in_time && Canceller::check(self.canceller()).is_ok()
+        let go_on = in_time && Canceller::check(self.canceller()).is_ok();
+        if !go_on {
+            self.queues.waiter.spin.stop();
+        }
+        go_on
     }
 
     /// How long the next sleep may last. A wait with no limit and no timer reads no clock.
@@ -242,37 +222,12 @@ impl Wait for Turn<'_, '_> {
     }
 
     fn spin(&mut self) -> bool {
-        if let Spinning::NotStarted = self.spin {
-            self.spin = self
-                .queues
-                .waiter
-                .spinner
-                .budget()
-                .map_or(Spinning::Over, Spinning::Begun);
-        }
-        if let Spinning::Over = self.spin {
-            return false;
-        }
-        let polls = self.polls;
-        self.polls = polls.wrapping_add(1);
-        if !polls.is_multiple_of(POLLS_PER_LOOK) {
-            return true;
-        }
-        let device = self.queues.waiter.connection.domain.device();
-        let go_on = if device.capabilities().runs_in_kernel_threads && self.goal.interest().recv {
-            // With the peer spinning too, the thread that carries our message may find no core.
-            // If it is a busy thread that takes ours, the time is up when we are back: a miss.
-            self.may_spin_on() && {
-                thread::yield_now();
-                self.may_spin_on()
+        self.may_spin
+            && match self.queues.waiter.spin.next(self.goal.interest().recv) {
+                Next::Poll => true,
+                Next::LookUp(now) => self.look_up(now),
+                Next::Sleep => false,
             }
-        } else {
-            polls == 0 || self.may_spin_on()
-        };
-        if !go_on {
-            self.spin = Spinning::Over;
-        }
-        go_on
     }
 
     fn arm(&mut self, queue: Queue) -> Result<()> {
@@ -294,12 +249,11 @@ impl Wait for Turn<'_, '_> {
         let Waiter {
             connection,
             canceller,
-            spinner,
+            spin,
             ..
         } = &mut *self.queues.waiter;
         let (watches, canceller) = (connection.link().watches(sources), canceller.as_ref());
-        let news =
-            spinner.measure(|| sleep(&watches, canceller.filter(|_| cancellable), timeout))?;
+        let news = spin.sleep(|| sleep(&watches, canceller.filter(|_| cancellable), timeout))?;
         self.woken = self.hear(news);
         Ok(self.woken)
     }

@@ -22,7 +22,7 @@ pub(crate) struct Waiter {
     pub probe_queue: Option<Arc<Mutex<SendQueue>>>,
     /// When `try_disconnect` was first called.
     pub closing_since: Option<Instant>,
-    pub(super) spinner: Spinner,
+    pub spin: SpinPolicy,
     pub(super) descriptor: Descriptor,
     next_state_check: Instant,
     next_keepalive: Option<Instant>,
@@ -37,11 +37,12 @@ pub(crate) struct Queues<'a> {
 
 impl Waiter {
     pub fn new(connection: Arc<Connection>, config: &Config) -> Self {
-        Self::with(
-            connection,
-            config.canceller.clone(),
+        let capabilities = connection.domain.device().capabilities();
+        let spin = SpinPolicy::new(
             Spinner::new(config.spin),
-        )
+            capabilities.runs_in_kernel_threads,
+        );
+        Self::with(connection, config.canceller.clone(), spin)
     }
 
     /// A waiter with the same settings, for the other half.
@@ -49,11 +50,11 @@ impl Waiter {
         Self::with(
             self.connection.clone(),
             self.canceller.clone(),
-            self.spinner.clone(),
+            self.spin.clone(),
         )
     }
 
-    fn with(connection: Arc<Connection>, canceller: Option<Canceller>, spinner: Spinner) -> Self {
+    fn with(connection: Arc<Connection>, canceller: Option<Canceller>, spin: SpinPolicy) -> Self {
         let now = Instant::now();
         Self {
             next_state_check: now,
@@ -62,14 +63,9 @@ impl Waiter {
             canceller,
             probe_queue: None,
             closing_since: None,
-            spinner,
+            spin,
             descriptor: Descriptor::default(),
         }
-    }
-
-    pub fn spin_policy(&self) -> SpinPolicy {
-        let capabilities = self.connection.domain.device().capabilities();
-        SpinPolicy::new(self.spinner.clone(), capabilities.runs_in_kernel_threads)
     }
 
     pub fn fd(&self) -> Result<BorrowedFd<'_>> {
