@@ -64,6 +64,7 @@ pub struct Case {
     pub title: String,
     pub unit: Unit,
     pub contenders: Vec<Contender>,
+    scattered: bool,
 }
 
 /// One contender's rounds.
@@ -86,14 +87,21 @@ impl Case {
             title: title.into(),
             unit,
             contenders: contenders.into_iter().collect(),
+            scattered: false,
         }
+    }
+
+    /// For short rounds whose figure depends on the cores that their threads happen to land on.
+    pub fn scattered(mut self) -> Self {
+        self.scattered = true;
+        self
     }
 
     /// Takes the contenders in turn, round after round, so that drift hits them all alike.
     pub fn run(&self, bench: &Bench, rounds: u32) -> Vec<Result<Summary>> {
         let mut samples: Vec<Vec<Result<Sample>>> =
             self.contenders.iter().map(|_| Vec::new()).collect();
-        for _ in 0..rounds {
+        for _ in 0..rounds * if self.scattered { 3 } else { 1 } {
             for (contender, samples) in self.contenders.iter().zip(&mut samples) {
                 if samples.iter().all(Result::is_ok) {
                     samples.push(bench.sample(&contender.run));

@@ -6,6 +6,7 @@ mod case;
 mod cases;
 mod contenders;
 mod launch;
+mod plot;
 mod probe;
 mod report;
 
@@ -23,7 +24,7 @@ struct Args {
     address: Option<IpAddr>,
     /// Run only the cases whose title contains one of these
     filters: Vec<String>,
-    /// How often to run each contender
+    /// How often to run each contender; three times as often where rounds differ widely
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// Append each ratio to this file as a line of JSON
@@ -35,6 +36,8 @@ struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Draw what `--record` wrote, as SVG
+    Plot { record: PathBuf, picture: PathBuf },
     /// Be one end of a measurement
     #[command(hide = true)]
     Probe(probe::Args),
@@ -43,8 +46,10 @@ enum Command {
 fn main() -> Result<()> {
     env_logger::init();
     let args = Args::parse();
-    if let Some(Command::Probe(probe)) = &args.command {
-        return probe::run(probe);
+    match &args.command {
+        Some(Command::Probe(probe)) => return probe::run(probe),
+        Some(Command::Plot { record, picture }) => return plot::draw(record, picture),
+        None => {}
     }
     let ip = args.address.unwrap_or(Ipv4Addr::LOCALHOST.into());
     let provider = if args.address.is_some() {

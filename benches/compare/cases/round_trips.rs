@@ -29,7 +29,7 @@ fn peers(bench: &Bench, size: usize, count: usize) -> Vec<Contender> {
 }
 
 pub fn cases(bench: &Bench) -> Vec<Case> {
-    let count = bench.count(64);
+    let count = bench.count(64) / 2;
     let headline = [
         Contender::new(OURS, pingpong("adaptive", 64, count))
             .goal(2.0, &[C_HELPERS])
@@ -41,21 +41,23 @@ pub fn cases(bench: &Bench) -> Vec<Case> {
         ("post_send and wait", "posted"),
         ("split", "split"),
         ("outside loop", "outside-loop"),
+        ("dispatcher", "dispatched"),
     ];
     let interfaces = interfaces.map(|(name, job)| {
         Contender::new(format!("rdma-cm, {name}"), probe(job, 64, count))
             .goal(0.0, &[C_HELPERS, SOCKET])
     });
     let crowd = [
-        Contender::new(OURS_SLEEPING, probe("crowd-sleeping", 64, count / 8)),
-        Contender::new(OURS, probe("crowd", 64, count / 8)).goal(0.91, &[OURS_SLEEPING]),
+        Contender::new(OURS_SLEEPING, probe("crowd-sleeping", 64, count / 4)),
+        Contender::new(OURS, probe("crowd", 64, count / 4)).goal(0.91, &[OURS_SLEEPING]),
     ];
     let mut cases = vec![
         Case::new(
             "round trip, 64 B",
             Unit::Micros,
             peers(bench, 64, count).into_iter().chain(headline),
-        ),
+        )
+        .scattered(),
         Case::new(
             "interfaces, 64 B round trip",
             Unit::Micros,

@@ -23,11 +23,16 @@ pub fn cases(bench: &Bench) -> Vec<Case> {
             };
             let peer = (!bench.is_soft()).then(|| perftest_latency(bench, verb, size, count));
             let ours = Contender::new(OURS, ours).goal(0.91, &[PERFTEST]);
-            cases.push(Case::new(
+            let latency = Case::new(
                 title("latency"),
                 Unit::Micros,
                 peer.into_iter().chain([ours]),
-            ));
+            );
+            cases.push(if size == 64 {
+                latency.scattered()
+            } else {
+                latency
+            });
 
             let count = bench.count(size) * if size < 1024 { 4 } else { 1 };
             let peer = match bench.is_soft() {

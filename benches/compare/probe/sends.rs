@@ -4,7 +4,8 @@ use std::thread;
 use std::time::Instant;
 
 use anyhow::Result;
-use rdma_cm::{Config, Endpoint, Spin};
+use rdma_cm::dispatcher::{Handler, Turn};
+use rdma_cm::{Config, Dispatcher, Endpoint, RecvCompletion, Spin};
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::{Args, Side, connect, filled, round_trips};
@@ -65,6 +66,34 @@ pub fn outside_loop(args: &Args) -> Result<f64> {
         |endpoint| Ok(endpoint.send(&message)?),
         sleep_and_receive,
     )
+}
+
+struct Echo;
+
+impl Handler for Echo {
+    fn on_recv(
+        &mut self,
+        to: &mut Endpoint,
+        message: RecvCompletion,
+        _: &Turn,
+    ) -> rdma_cm::Result<()> {
+        to.try_send(message.data())?;
+        to.post_recv(message.into_buffer())?;
+        Ok(())
+    }
+}
+
+/// A blocking client, and a server on a dispatcher with two threads.
+pub fn dispatched(args: &Args) -> Result<f64> {
+    let mut endpoint = connect(args, 2, args.size)?;
+    if !args.serve {
+        return plain(args, &mut endpoint);
+    }
+    let dispatcher = Dispatcher::new(2)?;
+    dispatcher.add(endpoint, Echo)?;
+    loop {
+        thread::park();
+    }
 }
 
 /// More threads than cores: the time for every one of 8 connections to make a round trip.
