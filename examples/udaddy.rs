@@ -70,7 +70,7 @@ fn send_all(endpoint: &mut Endpoint, options: SendOptions<'_>) -> Result<()> {
         datagram.set_len(SIZE)?;
         endpoint.post_send_with(datagram, options.immediate(number))?;
     }
-    Ok(endpoint.flush(Some(PATIENCE))?)
+    Ok(endpoint.flush_timeout(PATIENCE)?)
 }
 
 fn receive_all(endpoint: &mut Endpoint) -> Result<Vec<RecvCompletion>> {

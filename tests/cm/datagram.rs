@@ -143,7 +143,7 @@ fn a_wait_times_out_and_the_endpoint_goes_on() -> Result<()> {
 fn the_send_queue_never_clogs() -> Result<()> {
     let (mut client, _server) = pair(&config()?.send_depth(4), 0, 0)?;
     (0..500).try_for_each(|size| client.send(&pattern(0, size % 256)))?;
-    client.flush(None)?;
+    client.flush()?;
     assert_eq!(client.stats().send.messages, 500);
     Ok(())
 }

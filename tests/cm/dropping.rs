@@ -112,7 +112,7 @@ fn busy_pair() -> Result<(Endpoint, Endpoint)> {
     for endpoint in [&mut client, &mut server] {
         endpoint.post_send(holding(endpoint.domain(), b"posted")?)?;
         endpoint.send(b"copied")?;
-        endpoint.flush(None)?;
+        endpoint.flush()?;
     }
     Ok((client, server))
 }

@@ -72,7 +72,7 @@ fn send_completions_come_in_batches() -> Result<()> {
     for _ in 0..5 {
         ids.push(client.post_send(client.alloc(0)?)?);
     }
-    client.flush(None)?;
+    client.flush()?;
     let mut taken = Vec::new();
     for (max, expected) in [(0, 0), (3, 3), (3, 2)] {
         assert_eq!(
@@ -160,13 +160,13 @@ fn a_send_waits_for_a_late_receive() -> Result<()> {
         }
     };
     assert_error!(full, Error::TimedOut { .. });
-    assert_error!(client.flush(Some(MOMENT)), Error::TimedOut { .. });
+    assert_error!(client.flush_timeout(MOMENT), Error::TimedOut { .. });
     assert!(!client.try_flush()?);
 
     server.post_recv(server.alloc(SIZE)?)?;
     (0..sent).try_for_each(|number| expect(&mut server, &pattern(number, SIZE)))?;
     assert_eq!(client.wait(Interest::SEND, None)?, Interest::SEND);
-    client.flush(None)?;
+    client.flush()?;
     client.try_send(b"last")?;
     expect(&mut server, b"last")
 }
@@ -203,7 +203,7 @@ fn stats_count_traffic() -> Result<()> {
     client.send(b"one")?;
     client.post_send(holding(client.domain(), b"three")?)?;
     client.send(b"")?;
-    client.flush(None)?;
+    client.flush()?;
     [&b"one"[..], b"three", b""]
         .iter()
         .try_for_each(|text| expect(&mut server, text))?;

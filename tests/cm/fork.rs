@@ -58,7 +58,7 @@ fn a_child_that_drops_everything_leaves_the_parent_untouched() -> Result<()> {
     server.as_fd()?;
     assert!(server.prepare_to_wait()?);
     client.post_send(holding(client.domain(), b"before")?)?;
-    client.flush(None)?;
+    client.flush()?;
 
     let everything = (
         client, server, listener, connector, region, registered, queue,

@@ -36,7 +36,7 @@ fn four_threads_stream_both_ways() -> Result<()> {
                         spend.send(()).unwrap();
                         if number % 3 == 0 {
                             let buffer = holding(sender.domain(), &message(number)).unwrap();
-                            sender.flush(None).unwrap();
+                            sender.flush().unwrap();
                             let id = sender.post_send(buffer).unwrap();
                             assert_eq!(sender.get_send_completion().unwrap().id(), id);
                         } else {

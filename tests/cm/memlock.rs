@@ -112,7 +112,7 @@ fn a_send_waits_for_earlier_copies_and_gives_its_own_back() -> Result<()> {
     }
     let messages = [0, 1, 2, 3].map(|seed| pattern(seed, SIZE));
     messages.iter().try_for_each(|bytes| client.send(bytes))?;
-    client.flush(None)?;
+    client.flush()?;
     assert_eq!(new_domain()?.alloc(SIZE)?.capacity(), SIZE);
     for message in messages {
         assert!(server.get_recv_completion()?.data() == message);

@@ -50,7 +50,7 @@ fn random_calls_agree_with_the_model() -> Result<()> {
                 false => server.step(&mut client, &mut random)?,
             }
         }
-        server.endpoint.flush(None)?;
+        server.endpoint.flush()?;
         client.endpoint.disconnect()?;
         while !server.inbound.is_empty() {
             let message = server.endpoint.get_recv_completion()?;
@@ -93,7 +93,7 @@ impl End {
             7..9 => self.receive(random)?,
             9 => self.collect_send()?,
             10 => self.look()?,
-            11 => self.endpoint.flush(None)?,
+            11 => self.endpoint.flush()?,
             _ => {}
         }
         let stats = self.endpoint.stats();

@@ -48,7 +48,7 @@ fn client(arguments: &[String]) -> Result<()> {
             match (step, &mut endpoint) {
                 ("exit", _) => std::process::exit(0),
                 ("drop", _) => endpoint = None,
-                ("flush", Some(endpoint)) => endpoint.flush(None)?,
+                ("flush", Some(endpoint)) => endpoint.flush()?,
                 ("disconnect", Some(endpoint)) => endpoint.disconnect()?,
                 (size, Some(endpoint)) => endpoint.send(&pattern(size.parse()?, size.parse()?))?,
                 (step, None) => bail!("cannot {step} after the drop"),

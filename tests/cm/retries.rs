@@ -110,7 +110,7 @@ fn running_out_of_receiver_retries_is_an_error_that_says_so() -> Result<()> {
     let (mut client, mut server) = pair(&Config::default().rnr_retry_count(1), 0, 0)?;
     client.send(b"no receive")?;
     assert_error!(
-        client.flush(None),
+        client.flush(),
         Error::Failed {
             status: Status::RNR_RETRIES_EXCEEDED,
             ..

@@ -88,7 +88,7 @@ fn only_a_solicited_message_wakes_a_solicited_only_receiver() -> Result<()> {
     assert!(server.prepare_to_wait()?);
     client.send(b"first")?;
     client.send(b"second")?;
-    client.flush(None)?;
+    client.flush()?;
     assert!(!wakes_within(&server, Duration::from_millis(100))?);
 
     solicit(&mut client, b"urgent")?;

@@ -166,7 +166,7 @@ fn extreme_timeouts_work() -> Result<()> {
 fn a_ready_completion_costs_no_arm_or_sleep() -> Result<()> {
     let (mut client, mut server) = pair(&never_spin(), 2, 64)?;
     client.post_send(holding(client.domain(), b"ready")?)?;
-    client.flush(None)?;
+    client.flush()?;
     server.wait(Interest::RECV, None)?;
     let (sent, received) = (client.stats().send, server.stats().recv);
 
@@ -193,7 +193,7 @@ fn waiting_with_nothing_posted_is_an_error() -> Result<()> {
         Error::NothingPosted
     );
     assert_error!(client.get_send_completion(), Error::NothingPosted);
-    client.flush(None)?;
+    client.flush()?;
 
     server.post_recv(server.alloc(64)?)?;
     client.send(b"no completion")?;

@@ -160,7 +160,7 @@ fn a_handler_that_removes_itself_hears_no_more_and_its_reply_arrives() -> Result
     let (dispatcher, (mut client, server)) = (Dispatcher::new(2)?, pair()?);
     client.send(b"first")?;
     client.send(b"second")?;
-    client.flush(None)?;
+    client.flush()?;
     let (handler, closes) = Echo::with(|_, turn| turn.remove());
     dispatcher.add(server, handler)?;
     expect(&mut client, b"first")?;

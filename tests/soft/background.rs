@@ -62,7 +62,7 @@ fn reads_are_answered_once_a_busy_poller_stops() -> Result<()> {
         for _ in 0..50 {
             server.post_recv(server.alloc(1)?)?;
             client.send(b"!")?;
-            client.flush(None)?;
+            client.flush()?;
             server.get_recv_completion()?;
         }
         region.write_at(0, &[round])?;

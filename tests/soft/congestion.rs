@@ -33,7 +33,7 @@ fn send_holds_back_long_before_a_deep_queue_is_full() -> Result<()> {
     let total = taken + 200;
     let sender = thread::spawn(move || {
         (taken..total).try_for_each(|number| client.send(&message(number)))?;
-        client.flush(None).map(|()| client)
+        client.flush().map(|()| client)
     });
     for number in 0..total {
         server.post_recv(server.alloc(LENGTH)?)?;

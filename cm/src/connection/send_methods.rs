@@ -219,14 +219,23 @@ macro_rules! send_methods {
             Ok(self.send_queue().take_many(into, max))
         }
 
-        /// Blocks until everything sent or posted so far has completed, or `timeout` passes.
-        /// Completions stay there to be collected.
+        /// Blocks until everything sent or posted so far has completed. Completions stay there to
+        /// be collected.
         ///
         /// # Errors
         ///
-        /// [`Error::TimedOut`], [`Error::Cancelled`], or the connection's error if it ends first.
-        pub fn flush(&mut self, timeout: Option<Duration>) -> Result<()> {
-            self.with_queues(|queues| queues.flush(Goal::SendProgress, timeout))
+        /// [`Error::Cancelled`], or the connection's error if it ends first.
+        pub fn flush(&mut self) -> Result<()> {
+            self.with_queues(|queues| queues.flush(Goal::SendProgress, None))
+        }
+
+        /// As [`flush`](Self::flush), but blocks for at most `timeout`.
+        ///
+        /// # Errors
+        ///
+        /// As `flush`, and [`Error::TimedOut`].
+        pub fn flush_timeout(&mut self, timeout: Duration) -> Result<()> {
+            self.with_queues(|queues| queues.flush(Goal::SendProgress, Some(timeout)))
         }
 
         /// Whether everything sent or posted so far has completed. Never blocks. After `false`,

@@ -102,7 +102,7 @@ fn converse(mut endpoint: Endpoint) -> Result<()> {
     assert_eq!(read.data(), b"read");
     endpoint.post_write(read.into_buffer().unwrap(), theirs.slice(4..)?)?;
     endpoint.post_send(endpoint.domain().register(vec![7; SIZE])?)?;
-    endpoint.flush(None)?;
+    endpoint.flush()?;
 
     endpoint.as_fd()?;
     let message = loop {
