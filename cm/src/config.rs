@@ -193,7 +193,7 @@ impl Config {
     /// The peer's device answers the probes, so a peer that is busy or stopped is never declared
     /// dead. On soft and siw the answer is TCP's acknowledgement; siw needs the kernel's
     /// `tcp_diag` module to see it. Elsewhere a probe is a zero-length RDMA Read, which queues
-    /// behind other traffic. So on an iWARP card `bound` must be over twice what the longest
+    /// behind other traffic. So on an iWARP card `bound` must be over three times what the longest
     /// message takes, and on InfiniBand and RoCE a peer that is lost with sends unacknowledged is
     /// found when the [retries](Self::retry_count) run out, which by default takes about 4 s.
     pub fn keepalive(mut self, bound: impl Into<Option<Duration>>) -> Self {

@@ -18,6 +18,7 @@ mod stats;
 
 pub use completion::{RecvCompletion, SendCompletion, WorkId};
 pub(crate) use cq::{CompletionQueue, Readiness};
+pub(crate) use keepalive::next_check;
 pub use payload::Payload;
 pub use post_error::PostError;
 pub(crate) use recv::RecvQueue;

@@ -8,7 +8,7 @@ use super::descriptor::Descriptor;
 use super::spin::Spinner;
 use super::{Goal, SpinPolicy};
 use crate::connection::Connection;
-use crate::queue::{Readiness, RecvQueue, SendQueue};
+use crate::queue::{Readiness, RecvQueue, SendQueue, next_check};
 use crate::{Canceller, Config, Error, Interest, Result};
 
 /// How often a caller that never sleeps pays a system call to learn whether the peer has left.
@@ -58,7 +58,7 @@ impl Waiter {
         let now = Instant::now();
         Self {
             next_state_check: now,
-            next_keepalive: connection.keepalive.map(|bound| now + bound / 2),
+            next_keepalive: connection.keepalive.map(|bound| next_check(now, bound)),
             connection,
             canceller,
             probe_queue: None,

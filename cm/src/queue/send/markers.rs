@@ -4,9 +4,16 @@ use std::time::{Duration, Instant};
 
 use super::{Kind, SendQueue, Slot};
 use crate::provider::{Operation, Remote, Segment, SendRequest};
-use crate::queue::keepalive::{Observation, Verdict};
+use crate::queue::keepalive::{Observation, Verdict, next_check};
 use crate::queue::payload::Held;
 use crate::{Error, Result, Transport};
+
+const NOWHERE: Remote = Remote { address: 0, key: 0 };
+const EMPTY_READ: Operation<'_> = Operation::Read { from: NOWHERE };
+const EMPTY_WRITE: Operation<'_> = Operation::Write {
+    immediate: None,
+    to: NOWHERE,
+};
 
 impl SendQueue {
     /// Posts a request of our own, with no bytes, into its reserved slot.
@@ -42,16 +49,14 @@ impl SendQueue {
 
     /// Whether every request has finished. If not, makes sure that a completion will tell.
     pub fn try_flush(&mut self) -> Result<bool> {
-        if self.unsignalled.0 > 0 && self.flush_marker.is_none() && self.is_open() {
-            let operation = Operation::Write {
-                immediate: None,
-                to: Remote::default(),
-            };
-            self.flush_marker = self.post_marker(Kind::FlushMarker, operation);
-        }
         let unfinished = |queue: &Self| queue.in_flight() > u64::from(queue.probe.is_some());
-        if unfinished(self) {
+        // Harvesting may retire an older marker, which does not cover the latest sends.
+        while unfinished(self) {
             self.harvest();
+            if self.unsignalled.0 == 0 || self.flush_marker.is_some() || !self.is_open() {
+                break;
+            }
+            self.flush_marker = self.post_marker(Kind::FlushMarker, EMPTY_WRITE);
         }
         if !unfinished(self) {
             return Ok(true);
@@ -59,53 +64,37 @@ impl SendQueue {
         if self.cq.is_finished() {
             return Err(self.final_error());
         }
-        if self.unsignalled.0 > 0 && self.flush_marker.is_none() && self.is_open() {
-            // An older marker has just retired, and does not cover the latest sends.
-            return self.try_flush();
-        }
         self.stalled_at = Some(self.ledger.retired());
         Ok(false)
     }
 
     /// Checks on the peer if that is due, and returns when it is due next.
     pub fn keep_alive(&mut self, now: Instant, bound: Duration) -> Instant {
-        if let Some(due) = self.next_keepalive.filter(|&due| now < due) {
+        if let Some(due) = self.keepalive.resting_until(now, bound) {
             return due;
         }
         self.harvest();
         let connection = &self.cq.connection;
         if let Some(can_read) = connection.can_read().filter(|_| self.is_open()) {
-            let device_gives_up = connection.domain.device().transport() != Transport::Iwarp;
+            let device = connection.domain.device();
             let seen = Observation {
                 probe: self.probe,
                 retired: self.ledger.retired(),
-                device_gives_up,
+                device_gives_up: device.transport() != Transport::Iwarp,
                 unanswered_for: connection.link().unanswered_for(),
-                period: self.last_keepalive.replace(now).map(|last| now - last),
             };
             // iWARP completes a Write without hearing from the peer, but TCP has to get it across.
             // The peer's device is most likely of our own kind.
-            let operation = match can_read
-                && connection
-                    .domain
-                    .device()
-                    .capabilities()
-                    .answers_empty_reads
-            {
-                true => Operation::Read {
-                    from: Remote::default(),
-                },
-                false => Operation::Write {
-                    immediate: None,
-                    to: Remote::default(),
-                },
+            let operation = match can_read && device.capabilities().answers_empty_reads {
+                true => EMPTY_READ,
+                false => EMPTY_WRITE,
             };
-            match self.keepalive.judge(seen) {
+            match self.keepalive.judge(now, seen) {
                 Verdict::Probe => self.probe = self.post_marker(Kind::Probe, operation),
                 Verdict::Wait => {}
                 Verdict::Dead => connection.end(Error::PeerSilent(bound)),
             }
         }
-        *self.next_keepalive.insert(now + bound / 2)
+        next_check(now, bound)
     }
 }

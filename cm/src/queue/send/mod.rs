@@ -7,7 +7,6 @@ mod reaping;
 use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
-use std::time::Instant;
 
 use super::CompletionQueue;
 use super::keepalive::Keepalive;
@@ -77,8 +76,6 @@ pub(crate) struct SendQueue {
     /// How far the queue had got when it last turned a call away.
     stalled_at: Option<u64>,
     keepalive: Keepalive,
-    next_keepalive: Option<Instant>,
-    last_keepalive: Option<Instant>,
 }
 
 impl SendQueue {
@@ -99,8 +96,6 @@ impl SendQueue {
             flush_marker: None,
             stalled_at: None,
             keepalive: Keepalive::default(),
-            next_keepalive: None,
-            last_keepalive: None,
         }
     }
 
