@@ -1,6 +1,7 @@
 //! The host's RDMA devices.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -9,20 +10,26 @@ use crate::provider::{self, Capabilities, Provider, Transport};
 
 /// Lists the kernel's RDMA devices. The list is empty on a host that has none.
 ///
+/// ```no_run
+/// for device in rdma_cm::devices()? {
+///     println!("{device} has {:?}", device.addresses()?);
+/// }
+/// # Ok::<(), rdma_cm::Error>(())
+/// ```
+///
 /// # Errors
 ///
 /// [`Error::NoLibrary`](crate::Error::NoLibrary) or [`Error::NoDevice`](crate::Error::NoDevice)
-/// if the kernel shows devices that cannot be opened.
+/// if the kernel shows devices and none can be opened.
 #[doc(alias("rdma_get_devices", "rdma_free_devices", "ibv_get_device_list"))]
 pub fn devices() -> Result<Vec<Device>> {
-    if !provider::kernel_has_devices()? {
-        return Ok(Vec::new());
-    }
     let devices = Provider::Verbs.backend().devices()?;
     Ok(devices.into_iter().map(Device).collect())
 }
 
 /// An RDMA device, or the soft provider standing in for one.
+///
+/// It comes from [`devices`], or from a connection. Clones refer to the same device.
 #[derive(Clone)]
 #[doc(alias = "ibv_context")]
 pub struct Device(pub(crate) Arc<dyn provider::Device>);
@@ -67,8 +74,21 @@ impl PartialEq for Device {
 
 impl Eq for Device {}
 
-impl fmt::Debug for Device {
+impl Hash for Device {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name().hash(state);
+    }
+}
+
+/// Its name and transport, as in `rxe0 (RoCE)`.
+impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ({})", self.name(), self.transport())
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }

@@ -45,6 +45,8 @@ mod tcp;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use rustix::io::Errno;
+
 use super::{Backend, Device, Link, Listener, Options};
 use crate::error::Result;
 
@@ -56,6 +58,10 @@ impl Backend for Verbs {
             return Ok(Vec::new());
         }
         let devices = device::Device::all()?;
+        // librdmacm leaves out, without a word, each device that it cannot open.
+        if devices.is_empty() && super::kernel_has_devices()? {
+            return Err(diagnosis::cannot_open(Errno::NODEV.into()));
+        }
         Ok(devices.into_iter().map(|device| device as _).collect())
     }
 
