@@ -8,7 +8,9 @@ use crate::{Canceller, Domain, Provider, Result, SharedReceiveQueue, Spin};
 
 /// Settings for a [`Listener`](crate::Listener) or a [`Connector`](crate::Connector).
 ///
-/// The defaults suit most programs. A transport ignores the settings that it has no use for.
+/// The defaults suit most programs. A transport ignores the settings that it has no use for. One
+/// that the device cannot meet is reported when the queues are made: at the first post, or else
+/// on connecting or accepting.
 ///
 /// ```
 /// use std::time::Duration;
@@ -132,7 +134,7 @@ impl Config {
     }
 
     /// InfiniBand and RoCE: how often the *peer* tries again when we have no receive posted.
-    /// The default is 7, which means for ever.
+    /// The default is 7, which is the most and means for ever.
     pub fn rnr_retry_count(mut self, retries: u8) -> Self {
         self.options.rnr_retry_count = retries.min(7);
         self

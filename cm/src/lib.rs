@@ -44,11 +44,34 @@
 //!
 //! To find the counterpart of a C function, search these pages for its name.
 //!
+//! # Blocking
+//!
+//! A call that waits for the peer says so, and one that says nothing does not. A wait can be given
+//! a time limit, stops for a [`Canceller`], and ends when the peer leaves. Its `try_` form returns
+//! `None`, `false` or [`Error::QueueFull`] instead of waiting. Dropping a connection waits
+//! for its unfinished sends, for up to [`Config::linger`].
+//!
+//! # Building a layer on it
+//!
+//! rdma-msg uses only what is public here. Most programs need none of these, but a layer that does
+//! its own waiting will: [`Endpoint::prepare_to_wait_until`], [`SpinPolicy`],
+//! [`ConnectRequest::reserve_fd`], [`dispatcher::Source`], and `tokio::Registered`.
+//!
+//! # Features
+//!
+//! | Feature | Effect |
+//! |---|---|
+//! | `tokio` | Adds the module `tokio`, with async forms of the blocking calls. |
+//! | `rdma-sys` | Links librdmacm and libibverbs through that crate, instead of loading them at run time. The build then needs their headers, and a libclang older than 16. |
+//!
 //! # Fork
 //!
 //! A forked child may drop what it inherited, which leaves the parent's connections untouched.
 //! Using them there is an error. A child started with [`std::process::Command`] inherits nothing.
 //! With verbs, fork only on Linux 5.12 or newer, which gives the child its own copy of pinned pages.
+
+#[cfg(not(target_os = "linux"))]
+compile_error!("rdma-cm needs Linux");
 
 mod config;
 mod connection;
@@ -65,6 +88,7 @@ mod setup;
 pub mod tokio;
 mod wait;
 
+pub use bytes::{BufMut, Bytes};
 pub use config::Config;
 pub use connection::{Endpoint, RecvHalf, SendHalf};
 pub use device::{Device, devices};

@@ -6,6 +6,8 @@
 //! Each test has a process of its own. So a hang can be killed at its deadline, and a test can
 //! fork, change limits and count descriptors without disturbing the others.
 
+#![allow(clippy::missing_errors_doc)]
+
 mod child;
 mod network;
 #[allow(unsafe_code)]
@@ -64,5 +66,12 @@ macro_rules! assert_error {
 /// Compiles the code in the README and the docs.
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/architecture.md")]
+#[doc = include_str!("../../docs/guarantees.md")]
+#[doc = include_str!("../../docs/performance.md")]
+#[doc = include_str!("../../docs/porting.md")]
+#[doc = include_str!("../../docs/providers.md")]
+#[doc = include_str!("../../docs/troubleshooting.md")]
 #[doc = include_str!("../../docs/waiting.md")]
+#[doc = include_str!("../../docs/wire-format.md")]
 struct Manual;
