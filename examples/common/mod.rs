@@ -2,8 +2,10 @@
 
 #![allow(dead_code, reason = "each example uses a part of this")]
 
+use std::io::{self, Write};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::process::ExitCode;
+use std::panic;
+use std::process::{self, ExitCode};
 
 use anyhow::{Context, Result};
 use rdma_cm::Provider;
@@ -11,6 +13,7 @@ use rdma_cm::Provider;
 /// Parses the arguments and runs `job`. Any failure is one line and exit status 1.
 pub fn run<Args: clap::Parser>(job: impl FnOnce(Args) -> Result<()>) -> ExitCode {
     env_logger::init();
+    report_lost_output();
     let failure = match Args::try_parse().map(job) {
         Ok(Ok(())) => return ExitCode::SUCCESS,
         Ok(Err(error)) => format!("error: {error:#}"),
@@ -26,6 +29,20 @@ pub fn run<Args: clap::Parser>(job: impl FnOnce(Args) -> Result<()>) -> ExitCode
     };
     eprintln!("{failure}");
     ExitCode::FAILURE
+}
+
+/// `println!` panics when it cannot write, as after `| head`. That is a failure like any other.
+fn report_lost_output() {
+    let report_bug = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        match panic.payload().downcast_ref::<String>() {
+            Some(text) if text.starts_with("failed printing to") => {
+                let _ = writeln!(io::stderr(), "error: {text}");
+                process::exit(1)
+            }
+            _ => report_bug(panic),
+        }
+    }));
 }
 
 /// Where to run both ends in one process: the first RDMA device's address, or else loopback.

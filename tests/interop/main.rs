@@ -3,6 +3,7 @@
 
 mod dissector;
 mod exchange;
+mod manual;
 mod porting_guide;
 mod ports;
 mod program;
@@ -14,5 +15,6 @@ fn main() -> std::process::ExitCode {
         soft_and_siw::TESTS,
         dissector::TESTS,
         porting_guide::TESTS,
+        manual::TESTS,
     ])
 }
