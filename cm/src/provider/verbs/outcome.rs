@@ -3,6 +3,8 @@
 use std::io;
 use std::net::SocketAddr;
 
+use bytes::Bytes;
+
 use super::channel::CmEvent;
 use super::diagnosis;
 use super::sys::rdma_cm_event_type::*;
@@ -20,15 +22,16 @@ const LOOKUP_REJECTED: i32 = 2;
 
 /// Why an event ended an attempt to reach `address`.
 pub(super) fn of_event(event: CmEvent, address: SocketAddr) -> Error {
-    const RESET: i32 = -libc::ECONNRESET;
     match (event.kind, event.status) {
         (RDMA_CM_EVENT_REJECTED, NO_SUCH_SERVICE)
         | (RDMA_CM_EVENT_UNREACHABLE, LOOKUP_UNSUPPORTED) => refused(address),
-        // iWARP cannot tell a reject from a listener that closed before it answered.
-        (RDMA_CM_EVENT_REJECTED, BY_APPLICATION | RESET)
-        | (RDMA_CM_EVENT_UNREACHABLE, LOOKUP_REJECTED) => rejected(event, address),
+        (RDMA_CM_EVENT_REJECTED, BY_APPLICATION) | (RDMA_CM_EVENT_UNREACHABLE, LOOKUP_REJECTED) => {
+            rejected(address, event.private_data)
+        }
         // Some iWARP cards report a reject as a refusal.
-        (RDMA_CM_EVENT_REJECTED, ..0) if !event.private_data.is_empty() => rejected(event, address),
+        (RDMA_CM_EVENT_REJECTED, ..0) if !event.private_data.is_empty() => {
+            rejected(address, event.private_data)
+        }
         // A bare -1 is librdmacm's own failure, not `EPERM`.
         (_, ..-1) => of_errno(
             io::Error::from_raw_os_error(event.status.saturating_neg()),
@@ -42,6 +45,11 @@ pub(super) fn of_event(event: CmEvent, address: SocketAddr) -> Error {
 pub(super) fn of_errno(cause: io::Error, address: SocketAddr) -> Error {
     match cause.raw_os_error() {
         Some(libc::ECONNREFUSED) => refused(address),
+        // iWARP cannot tell a reject from a listener that closed before it answered. The close
+        // shows in an event, or in the connect itself if that has yet to return.
+        Some(libc::ECONNRESET | libc::ECONNABORTED | libc::EPIPE) => {
+            rejected(address, Bytes::new())
+        }
         Some(libc::ENODEV) => diagnosis::not_behind_a_device(address.ip()),
         Some(libc::ETIMEDOUT) => unreachable(address, "there was no answer".into()),
         _ => unreachable(address, cause.to_string()),
@@ -53,11 +61,11 @@ fn refused(address: SocketAddr) -> Error {
     Error::Refused { provider, address }
 }
 
-fn rejected(event: CmEvent, address: SocketAddr) -> Error {
+fn rejected(address: SocketAddr, data: Bytes) -> Error {
     Error::Rejected {
         provider: PROVIDER,
         address,
-        data: event.private_data,
+        data,
     }
 }
 
@@ -81,8 +89,6 @@ fn name(kind: u32) -> &'static str {
 
 #[cfg(test)]
 mod tests {
-    use bytes::Bytes;
-
     use super::*;
 
     fn outcome(kind: u32, status: i32, data: &'static [u8]) -> Error {
@@ -112,6 +118,20 @@ mod tests {
         ] {
             let error = outcome(kind, status, b"busy");
             assert!(matches!(error, Error::Rejected { data, .. } if data == "busy"));
+        }
+    }
+
+    #[test]
+    fn a_listener_that_closes_is_a_reject_whichever_step_notices() {
+        for errno in [libc::ECONNRESET, libc::ECONNABORTED, libc::EPIPE] {
+            let address = ([192, 0, 2, 1], 7471).into();
+            for error in [
+                of_errno(io::Error::from_raw_os_error(errno), address),
+                outcome(RDMA_CM_EVENT_REJECTED, -errno, b""),
+                outcome(RDMA_CM_EVENT_CONNECT_ERROR, -errno, b""),
+            ] {
+                assert!(matches!(error, Error::Rejected { .. }), "{error}");
+            }
         }
     }
 

@@ -127,6 +127,8 @@ impl Connection {
             Err(_) if self.is_talking_to_itself() => {
                 Err(self.not_connected(io::ErrorKind::ConnectionRefused.into()))
             }
+            // The listener closed with our request read.
+            Err(NoFrame::Closed) => Err(self.rejected(Bytes::new())),
             Err(failure) => Err(self.unreachable(failure)),
         };
         match outcome {
