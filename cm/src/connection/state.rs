@@ -197,10 +197,13 @@ impl Connection {
         first
     }
 
-    /// A post usually fails because the connection has ended, and that is the better story.
+    /// A post usually fails because the connection has ended, and that is the better story. But
+    /// no end explains a want of memory, even if the peer has left meanwhile.
     #[cold]
     pub fn end_after_failed_post(&self, error: Error) -> Error {
-        self.read_events();
+        if error.kind() != std::io::ErrorKind::OutOfMemory {
+            self.read_events();
+        }
         self.end(error);
         self.final_error()
     }
