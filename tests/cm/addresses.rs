@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::thread;
 use std::time::Duration;
 
-use harness::{Result, assert_error, bind, bounded, ip, ip6, skip};
+use harness::{Result, assert_error, bind, bounded, ip, ip6, skip, vacant_address};
 use rdma_cm::{Config, Connector, Endpoint, Error, Listener, Provider};
 
 use crate::fixtures::exchange;
@@ -107,8 +107,8 @@ fn localhost_works_on_the_soft_provider() -> Result<()> {
 fn each_address_of_a_name_is_tried_with_the_posted_receives() -> Result<()> {
     let config = Config::default();
     let listener = bind(&config)?;
-    let (live, dead) = (listener.local_addr(), bind(&config)?.local_addr());
-    let dead6 = Listener::bind((ip6()?, 0), &config)?.local_addr();
+    let (live, dead) = (listener.local_addr(), vacant_address(ip())?);
+    let dead6 = vacant_address(ip6()?)?;
     let (client, _server) = reach(&listener, &[dead6, dead, live][..])?;
     assert_eq!(client.peer_addr(), live);
 

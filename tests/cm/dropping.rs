@@ -1,18 +1,21 @@
 //! Dropping each type at each stage.
 
+use std::os::fd::AsFd;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use harness::{
-    Child, Result, Sleeper, Usage, assert_error, bind, bounded, eventually, pair_through,
+    Child, Result, Usage, assert_error, bind, bounded, eventually, ip, pair_through, vacant_address,
 };
 use rdma_cm::{Config, Connector, Endpoint, Error, Interest, Listener, Provider};
 use rustix::process::Signal;
 
+use crate::event_loop::Loop;
 use crate::fixtures::{exchange, holding, small_pair};
 
 harness::tests![
     nothing_leaks_from_a_listener_or_a_connector,
+    a_connect_that_meets_a_closing_listener_is_turned_away,
     nothing_leaks_from_a_request,
     nothing_leaks_from_an_endpoint_with_events_unread_and_work_posted,
     nothing_leaks_when_a_thread_panics,
@@ -26,9 +29,7 @@ harness::tests![
 fn without_leaks(stages: impl FnOnce() -> Result<()>) -> Result<()> {
     // A device stays open once it has been used, with one thread for its errors.
     if Provider::detect()? == Provider::Verbs {
-        let threads = Usage::now()?.threads;
-        drop(small_pair()?);
-        eventually(|| Ok(Usage::now()?.threads <= threads + 1))?;
+        harness::device()?;
     }
     let mut seen = Usage::now()?;
     let before = seen;
@@ -39,7 +40,7 @@ fn without_leaks(stages: impl FnOnce() -> Result<()>) -> Result<()> {
         if std::mem::replace(&mut seen, now) != now {
             println!("after: {now:?}");
         }
-        Ok(now == before)
+        Ok(now.is_within(before))
     })
 }
 
@@ -52,8 +53,8 @@ fn start_client(listener: &Listener) -> Result<JoinHandle<rdma_cm::Result<Endpoi
 fn nothing_leaks_from_a_listener_or_a_connector() -> Result<()> {
     without_leaks(|| {
         let config = Config::default();
-        let listener = bind(&config)?;
-        let address = listener.local_addr();
+        let address = vacant_address(ip())?;
+        let listener = Listener::bind(address, &config)?;
         drop(Connector::resolve(address, &config)?);
 
         let mut connector = Connector::resolve(address, &config)?;
@@ -61,23 +62,44 @@ fn nothing_leaks_from_a_listener_or_a_connector() -> Result<()> {
         connector.post_recv(connector.alloc(64)?)?;
         drop((connector, outlives_it));
 
-        let hasty = config.clone().connect_timeout(Duration::from_millis(300));
-        let gave_up = Connector::resolve(address, &hasty).and_then(Connector::connect);
-        assert_error!(gave_up, Error::Unreachable { .. });
+        let mut hasty = Connector::resolve(address, &config)?;
+        hasty.configure(&config.clone().connect_timeout(Duration::from_millis(300)))?;
+        assert_error!(hasty.connect(), Error::Unreachable { .. });
+        drop(listener.get_request()?);
 
-        let connector = Connector::resolve(address, &config)?;
-        let unread = Sleeper::spawn(|| connector.connect())?;
+        let unread = start_client(&listener)?;
+        Loop::level(listener.as_fd())?.sleep();
         drop(listener);
-        assert_error!(
-            unread.join(),
-            Error::Refused { .. } | Error::Rejected { .. }
-        );
+        assert_error!(unread.join().unwrap(), Error::Rejected { .. });
         assert_error!(
             Connector::resolve(address, &config)?.connect(),
             Error::Refused { .. }
         );
         Ok(())
     })
+}
+
+fn a_connect_that_meets_a_closing_listener_is_turned_away() -> Result<()> {
+    let (config, address) = (Config::default(), vacant_address(ip())?);
+    let is_siw = harness::device()?.name().starts_with("siw");
+    for step in 0..60 {
+        let listener = Listener::bind(address, &config)?;
+        let client = start_client(&listener)?;
+        // The close falls at ever later points of the handshake.
+        thread::sleep(Duration::from_micros(step * step));
+        drop(listener);
+        match client.join().unwrap() {
+            // The kernel forgets a request that is between the device and its listener.
+            Err(Error::Unreachable { reason, .. }) if is_siw && reason.contains("no answer") => {
+                break;
+            }
+            outcome => drop(assert_error!(
+                outcome,
+                Error::Refused { .. } | Error::Rejected { .. }
+            )),
+        }
+    }
+    Ok(())
 }
 
 fn nothing_leaks_from_a_request() -> Result<()> {
@@ -194,8 +216,8 @@ fn connections_and_requests_outlive_their_listener() -> Result<()> {
 
 fn a_listeners_port_is_free_once_it_is_dropped() -> Result<()> {
     let config = Config::default();
-    let listener = bind(&config)?;
-    let address = listener.local_addr();
+    let address = vacant_address(ip())?;
+    let listener = Listener::bind(address, &config)?;
     let (mut client, mut server) = pair_through(&listener, &config, 1, 64)?;
     exchange(&mut client, &mut server)?;
     // A restarting server closes first, which leaves TCP's TIME-WAIT on its port.

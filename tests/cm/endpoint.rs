@@ -149,12 +149,12 @@ fn a_send_waits_for_a_late_receive() -> Result<()> {
     if device.transport() == Transport::Iwarp && device.name() != "soft" {
         return skip("an iWARP device ends the connection instead");
     }
-    const SIZE: usize = 1 << 18;
+    // More than a socket's buffers can grow to hold.
+    let size = scaled(16 << 20, 1 << 18) as usize;
     let (mut client, mut server) = pair(&Config::default().send_depth(2), 0, 0)?;
     let mut sent = 0;
-    // A socket's buffers hold a good many.
     let full = loop {
-        match client.send_timeout(&pattern(sent, SIZE), MOMENT) {
+        match client.send_timeout(&pattern(sent, size), MOMENT) {
             Ok(()) => sent += 1,
             error => break error,
         }
@@ -163,8 +163,8 @@ fn a_send_waits_for_a_late_receive() -> Result<()> {
     assert_error!(client.flush_timeout(MOMENT), Error::TimedOut { .. });
     assert!(!client.try_flush()?);
 
-    server.post_recv(server.alloc(SIZE)?)?;
-    (0..sent).try_for_each(|number| expect(&mut server, &pattern(number, SIZE)))?;
+    server.post_recv(server.alloc(size)?)?;
+    (0..sent).try_for_each(|number| expect(&mut server, &pattern(number, size)))?;
     assert_eq!(client.wait(Interest::SEND, None)?, Interest::SEND);
     client.flush()?;
     client.try_send(b"last")?;

@@ -80,7 +80,7 @@ fn a_listener_outlasts_a_stranger_serves_a_client_and_exits() -> Result<()> {
 
 fn a_failure_is_one_line_and_status_1() -> Result<()> {
     let taken = bind(&Config::default())?;
-    let vacant = bind(&Config::default())?.local_addr();
+    let vacant = harness::vacant_address(harness::ip())?;
     for (arguments, cause) in [
         (format!("--connect {vacant}"), "nothing listens"),
         (format!("--listen {}", taken.local_addr()), "another port"),

@@ -1,6 +1,7 @@
 //! A client in another process, which can be stopped, killed or told what to do.
 
 use std::io::{Write, stdin};
+use std::time::Duration;
 
 use anyhow::{Context, bail};
 use harness::{Child, Result};
@@ -37,7 +38,8 @@ impl Remote {
 }
 
 fn client(arguments: &[String]) -> Result<()> {
-    let mut connector = Connector::resolve(&arguments[0], &Config::default())?;
+    let mut connector =
+        Connector::resolve(&arguments[0], &Config::default().linger(Duration::MAX))?;
     for _ in 0..4 {
         connector.post_recv(connector.alloc(64)?)?;
     }

@@ -3,8 +3,8 @@
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use harness::{Result, assert_error, bind, bounded, pair_through};
-use rdma_cm::{Config, Connector, Endpoint, Error, Listener, Transport};
+use harness::{Result, assert_error, bind, bounded, ip, pair_through, vacant_address};
+use rdma_cm::{Canceller, Config, Connector, Endpoint, Error, Listener, Transport};
 
 use crate::fixtures::{MOMENT, exchange, expect, pattern, scaled};
 
@@ -16,6 +16,7 @@ harness::tests![
     no_listener_is_a_refusal_and_a_retry_works,
     a_reject_carries_its_reason_as_data,
     an_unanswered_connect_times_out_and_harms_no_one,
+    a_client_that_gives_up_at_any_point_is_a_disconnect,
     waiting_for_a_client_times_out,
     accept_nowait_serves_clients_in_any_order,
     a_request_can_be_given_its_own_settings,
@@ -131,7 +132,7 @@ fn private_data_past_the_limit_is_an_error_that_states_it() -> Result<()> {
 
 fn no_listener_is_a_refusal_and_a_retry_works() -> Result<()> {
     let config = Config::default();
-    let address = bind(&config)?.local_addr();
+    let address = vacant_address(ip())?;
     for _ in 0..3 {
         let text = assert_error!(
             Connector::resolve(address, &config)?.connect(),
@@ -163,10 +164,8 @@ fn a_reject_carries_its_reason_as_data() -> Result<()> {
 fn an_unanswered_connect_times_out_and_harms_no_one() -> Result<()> {
     const TIMEOUT: Duration = Duration::from_millis(500);
     let listener = bind(&Config::default())?;
-    let connector = Connector::resolve(
-        listener.local_addr(),
-        &Config::default().connect_timeout(TIMEOUT),
-    )?;
+    let mut connector = Connector::resolve(listener.local_addr(), &Config::default())?;
+    connector.configure(&Config::default().connect_timeout(TIMEOUT))?;
     let start = Instant::now();
     let client = thread::spawn(|| bounded(TIMEOUT, || connector.connect()));
     let mut request = listener.get_request()?;
@@ -183,6 +182,30 @@ fn an_unanswered_connect_times_out_and_harms_no_one() -> Result<()> {
     assert_error!(late, Error::Disconnected);
     let (mut client, mut server) = pair_through(&listener, &Config::default(), 1, 64)?;
     exchange(&mut client, &mut server)
+}
+
+fn a_client_that_gives_up_at_any_point_is_a_disconnect() -> Result<()> {
+    let listener = bind(&Config::default())?;
+    for step in 0..60 {
+        let canceller = Canceller::new()?;
+        let config = Config::default().canceller(&canceller);
+        let connector = Connector::resolve(listener.local_addr(), &config)?;
+        let client = thread::spawn(|| connector.connect().map(drop));
+        let mut request = listener.get_request()?;
+        let leaver = thread::spawn(move || {
+            thread::sleep(Duration::from_micros(step * step));
+            canceller.cancel();
+            client.join().unwrap()
+        });
+        let serve = || {
+            request.post_recv(request.alloc(64)?)?;
+            request.accept()?.get_recv_completion()
+        };
+        assert_error!(serve(), Error::Disconnected);
+        let left = leaver.join().unwrap();
+        assert!(matches!(left, Ok(()) | Err(Error::Cancelled)), "{left:?}");
+    }
+    Ok(())
 }
 
 fn waiting_for_a_client_times_out() -> Result<()> {

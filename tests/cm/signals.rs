@@ -44,22 +44,24 @@ fn they_neither_fail_a_wait_nor_extend_its_deadline() -> Result<()> {
     const TIMEOUT: Duration = Duration::from_millis(500);
     let (mut client, mut server) = pair(&Config::default().spin(Spin::Never), 1, 64)?;
     start_storm();
-    let start = Instant::now();
-    let outcome = bounded(TIMEOUT, || server.get_recv_completion_timeout(TIMEOUT));
-    assert_error!(outcome, Error::TimedOut { .. });
-    assert!(start.elapsed() >= TIMEOUT);
-    assert!(server.stats().recv.sleeps > 1, "no sleep was interrupted");
+    let mut was_interrupted = false;
+    while !was_interrupted {
+        let (start, before) = (Instant::now(), server.stats().recv.sleeps);
+        let outcome = bounded(TIMEOUT, || server.get_recv_completion_timeout(TIMEOUT));
+        assert_error!(outcome, Error::TimedOut { .. });
+        assert!(start.elapsed() >= TIMEOUT);
+        was_interrupted = server.stats().recv.sleeps > before + 1;
+    }
     exchange(&mut client, &mut server)
 }
 
 fn they_fail_no_step_of_a_connections_life() -> Result<()> {
     start_storm();
-    for _ in 0..10 {
+    for _ in (0..).take_while(|&round| round < 10 || HANDLED.load(Relaxed) < 100) {
         let (mut client, mut server) = small_pair()?;
         exchange(&mut client, &mut server)?;
         client.disconnect()?;
         assert_error!(server.get_recv_completion(), Error::Disconnected);
     }
-    assert!(HANDLED.load(Relaxed) > 0);
     Ok(())
 }

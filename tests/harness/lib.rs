@@ -22,7 +22,9 @@ pub use child::{Child, example, peer};
 pub use network::{Network, Side};
 pub use null_device::NullDevice;
 pub use runner::{Module, Skip, alone, run, skip};
-pub use target::{address, bind, connect_pair, device, ip, ip6, pair, pair_through};
+pub use target::{
+    address, bind, connect_pair, device, ip, ip6, pair, pair_through, vacant_address,
+};
 pub use usage::Usage;
 pub use waiting::{Sleeper, bounded, eventually};
 

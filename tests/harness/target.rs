@@ -1,8 +1,9 @@
 //! The device under test, and connections over it.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::{env, thread};
+use std::{env, process, thread};
 
+use anyhow::Context;
 use rdma_cm::{Config, ConnectRequest, Connector, Device, Endpoint, Listener};
 
 use crate::{Result, skip};
@@ -36,6 +37,17 @@ pub fn ip6() -> Result<IpAddr> {
 /// Any free port on the device under test.
 pub fn address() -> SocketAddr {
     SocketAddr::new(ip(), 0)
+}
+
+/// An address at `ip` where nothing listens, and which no other test will take meanwhile.
+///
+/// Each process has a port of its own, below those that the kernel hands out.
+pub fn vacant_address(ip: IpAddr) -> Result<SocketAddr> {
+    let ports = (0..8).map(|step| 20_000 + (process::id() + step * 1251) % 10_000);
+    ports
+        .map(|port| SocketAddr::new(ip, port as u16))
+        .find(|address| Listener::bind(address, &Config::default()).is_ok())
+        .context("no port is free")
 }
 
 /// Listens on any free port of the device under test.

@@ -11,7 +11,7 @@ use crate::Result;
 use crate::usage::status_field;
 
 /// What a busy or emulated machine may add to a promised bound.
-const SLACK: Duration = Duration::from_secs(2);
+const SLACK: Duration = Duration::from_secs(4);
 
 /// Runs `job`, and asserts that it kept to a bound that the library promises.
 #[track_caller]

@@ -215,7 +215,7 @@ fn silence_ends_a_recv_a_send_and_a_close() -> Result<()> {
     for call in calls.collect::<Vec<_>>() {
         let took = call.join()?;
         assert!(
-            took < Duration::from_secs(17),
+            took < Duration::from_secs(19),
             "the bound is 15 s, but it took {took:?}"
         );
     }

@@ -99,7 +99,7 @@ fn a_cut_off_transfer_leaves_no_file() -> Result<()> {
 }
 
 fn a_failure_is_one_line_and_status_1() -> Result<()> {
-    let unused = bind(&Default::default())?.local_addr().to_string();
+    let unused = harness::vacant_address(harness::ip())?.to_string();
     for (name, arguments, problem) in [
         ("echo", &["nonsense"][..], "not an address"),
         ("stream", &["--connect", &unused], "nothing listens"),

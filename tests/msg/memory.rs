@@ -1,5 +1,7 @@
 //! What a connection pins and holds.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use harness::{Result, Usage, assert_error, skip};
@@ -85,19 +87,28 @@ fn a_sleeping_reader_loses_nothing_and_memory_stays_flat() -> Result<()> {
 
 fn a_blocked_send_takes_in_no_more_than_the_backlog() -> Result<()> {
     let (client, server) = pair_with(&Config::default().receive_backlog(MIB))?;
+    let full = Arc::new(AtomicUsize::new(0));
     let sides = [client, server].map(|mut connection| {
+        let full = full.clone();
         spawn(move || {
-            while connection
-                .send_timeout(pattern(0, 4000), Duration::from_secs(1))
-                .is_ok()
-            {}
+            // A side takes messages in only while it is in a call, so it waits for the other.
+            let mut is_full = false;
+            while full.load(Relaxed) < 2 {
+                let outcome = connection.send_timeout(pattern(0, 4000), 10 * BRIEFLY);
+                let sent = connection.stats().bytes_sent as usize;
+                assert!(sent < 3 * MIB, "{sent}");
+                if outcome.is_err() {
+                    assert_error!(outcome, Error::TimedOut { .. });
+                    if sent >= MIB * 9 / 10 && !std::mem::replace(&mut is_full, true) {
+                        full.fetch_add(1, Relaxed);
+                    }
+                }
+            }
             Ok(connection)
         })
     });
     let [client, server] = sides.map(Thread::join);
-    for sent in [client?, server?].map(|side| side.stats().bytes_sent as usize) {
-        assert!((MIB * 9 / 10..3 * MIB).contains(&sent), "{sent}");
-    }
+    drop((client?, server?));
     Ok(())
 }
 

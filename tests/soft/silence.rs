@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
-use harness::{Result, assert_error};
+use harness::{Result, assert_error, bounded};
 use rdma_cm::{Endpoint, Error};
 use socket2::{SockFilter, SockRef};
 
@@ -44,8 +44,7 @@ fn silence(socket: &TcpStream) -> Result<()> {
 
 fn assert_found_silent(endpoint: &mut Endpoint, bound: Duration) {
     let start = Instant::now();
-    // Twice the bound leaves room for a loaded machine.
-    let outcome = endpoint.get_recv_completion_timeout(2 * bound);
+    let outcome = bounded(bound, || endpoint.get_recv_completion());
     assert_error!(outcome, Error::PeerSilent(stated) if stated == bound);
     println!("found after {:?} of {bound:?}", start.elapsed());
 }
@@ -82,7 +81,7 @@ fn a_stalled_connection_notices() -> Result<()> {
     endpoint.send(b"ping")?;
     socket.read_exact(&mut [0; PING.len()])?;
     silence(&socket)?;
-    let outcome = endpoint.wait(rdma_cm::Interest::NONE, Some(Instant::now() + 2 * LONG));
+    let outcome = bounded(LONG, || endpoint.wait(rdma_cm::Interest::NONE, None));
     assert_error!(outcome, Error::PeerSilent(_));
     Ok(())
 }

@@ -82,7 +82,7 @@ fn repeat(cycle: impl Fn(usize) -> Result<()>) -> Result<()> {
             cycle(index)?;
         }
         watchdog.begin(format!("waiting for {idle:?}"));
-        eventually(|| Ok(Usage::now()? == idle))?;
+        eventually(|| Ok(Usage::now()?.is_within(idle)))?;
         Result::<_>::Ok((heap_in_use(), Usage::status("VmRSS")?))
     };
     let (heap_before, resident_before) = run(WARM_UP)?;

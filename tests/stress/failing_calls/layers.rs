@@ -23,7 +23,8 @@ pub enum Layer {
 
 /// No timer may rescue a wait, and no spinning may make the number of calls endless.
 fn strict(config: Config) -> Config {
-    (config.spin(Spin::Never).keepalive(None)).connect_timeout(Duration::from_secs(3600))
+    let config = config.spin(Spin::Never).keepalive(None);
+    config.connect_timeout(Duration::MAX).linger(Duration::MAX)
 }
 
 impl Layer {

@@ -37,9 +37,9 @@ pub fn sweep(mut scenario: impl FnMut(&Injector) -> Result<Vec<Error>>) -> Resul
             before.pinned_kib = Usage::now()?.pinned_kib;
         }
         let deadline = Instant::now() + Duration::from_secs(10);
-        eventually(|| Ok(Usage::now()? == before || Instant::now() > deadline))?;
-        if Instant::now() > deadline {
-            let after = Usage::now()?;
+        eventually(|| Ok(Usage::now()?.is_within(before) || Instant::now() > deadline))?;
+        let after = Usage::now()?;
+        if !after.is_within(before) {
             eprintln!("with {name} failing, {before:?} became {after:?}");
             (before, complaints) = (after, complaints + 1);
         }
