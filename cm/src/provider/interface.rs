@@ -227,6 +227,11 @@ pub(crate) trait Link: Send + Sync {
         None
     }
 
+    /// Whether polls have moved part of an unfinished message since this was last asked.
+    fn take_progress(&self) -> bool {
+        false
+    }
+
     /// # Safety
     ///
     /// Unless the request is inline, its segments and its route stay valid, and unused by

@@ -65,6 +65,11 @@ impl Spinner {
         }
     }
 
+    /// How much longer a spin may last once its time is up, if its polls are doing the work.
+    pub fn extension(&self) -> Option<Duration> {
+        (self.mode == Spin::Adaptive).then(spin_time)
+    }
+
     pub fn hit(&mut self) {
         self.penalty = self.penalty.saturating_sub(1);
     }

@@ -69,7 +69,7 @@ impl SpinPolicy {
     /// Whether the present wait should poll once more rather than head for sleep. Never blocks,
     /// but may yield the processor.
     pub fn polls_again(&mut self) -> bool {
-        !matches!(self.next(true), Next::Sleep)
+        !matches!(self.next(true, || false), Next::Sleep)
     }
 
     /// Runs `sleep`, and learns from it what sleeping costs.
@@ -92,8 +92,9 @@ impl SpinPolicy {
         self.phase = Phase::Over;
     }
 
+    /// `is_working` says whether polls have moved part of a message since it was last called.
     #[inline]
-    pub(super) fn next(&mut self, awaits_peer: bool) -> Next {
+    pub(super) fn next(&mut self, awaits_peer: bool, is_working: impl FnOnce() -> bool) -> Next {
         // With the peer spinning too, the thread that carries our message may find no core.
         let yields = self.shares_cores && awaits_peer;
         if let Phase::NotStarted = self.phase {
@@ -106,11 +107,11 @@ impl SpinPolicy {
                 self.polls += 1;
                 Next::Poll
             }
-            _ => self.look_up(yields),
+            _ => self.look_up(yields, is_working),
         }
     }
 
-    fn look_up(&mut self, yields: bool) -> Next {
+    fn look_up(&mut self, yields: bool, is_working: impl FnOnce() -> bool) -> Next {
         self.polls = 0;
         if let Phase::Begun(budget) = self.phase {
             self.phase = Phase::Until(Instant::now().checked_add(budget));
@@ -121,9 +122,12 @@ impl SpinPolicy {
         }
         let now = Instant::now();
         if matches!(self.phase, Phase::Until(Some(end)) if now >= end) {
-            self.spinner.miss();
-            self.stop();
-            return Next::Sleep;
+            let Some(more) = self.spinner.extension().filter(|_| is_working()) else {
+                self.spinner.miss();
+                self.stop();
+                return Next::Sleep;
+            };
+            self.phase = Phase::Until(now.checked_add(more));
         }
         Next::LookUp(now)
     }
@@ -149,6 +153,20 @@ mod tests {
         ] {
             let mut policy = SpinPolicy::new(Spinner::new(spin), false);
             assert_eq!([polls(&mut policy), polls(&mut policy)], [expected; 2]);
+        }
+    }
+
+    #[test]
+    fn only_an_adaptive_spin_goes_on_while_its_polls_do_the_work() {
+        for (spin, expected) in [(Spin::Adaptive, 4), (Spin::For(Duration::ZERO), 0)] {
+            let mut policy = SpinPolicy::new(Spinner::new(spin), false);
+            let mut asked = 0;
+            let mut works_three_times = || {
+                asked += 1;
+                asked <= 3
+            };
+            while !matches!(policy.next(true, &mut works_three_times), Next::Sleep) {}
+            assert_eq!(asked, expected);
         }
     }
 }

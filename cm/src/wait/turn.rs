@@ -222,8 +222,12 @@ impl Wait for Turn<'_, '_> {
     }
 
     fn spin(&mut self) -> bool {
+        let Waiter {
+            connection, spin, ..
+        } = &mut *self.queues.waiter;
+        let is_working = || connection.link().take_progress();
         self.may_spin
-            && match self.queues.waiter.spin.next(self.goal.interest().recv) {
+            && match spin.next(self.goal.interest().recv, is_working) {
                 Next::Poll => true,
                 Next::LookUp(now) => self.look_up(now),
                 Next::Sleep => false,

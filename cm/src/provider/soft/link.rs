@@ -187,6 +187,10 @@ impl provider::Link for Link {
         Some(self.shared.lock().pending())
     }
 
+    fn take_progress(&self) -> bool {
+        std::mem::take(&mut self.shared.lock().progress)
+    }
+
     unsafe fn post_send(&self, posted: &SendRequest<'_>) -> Result<(), PostFailure> {
         let unsupported = |feature| PostFailure {
             error: Error::Unsupported(feature),

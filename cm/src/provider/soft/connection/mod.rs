@@ -105,6 +105,8 @@ pub(super) struct Connection {
     departure: Departure,
     /// There are bytes to write as soon as the socket has room.
     congested: bool,
+    /// Polls have moved bytes, and completed nothing since.
+    pub(super) progress: bool,
     /// How long a responder waits for the initiator to speak first.
     hold: Duration,
     /// How long a close waits for the peer's.
@@ -127,6 +129,7 @@ impl Connection {
             liveness: None,
             departure: Departure::default(),
             congested: false,
+            progress: false,
             hold: Duration::ZERO,
             linger: Duration::ZERO,
         };

@@ -71,7 +71,9 @@ impl Connection {
                 self.burst.end();
             }
             self.advance(actor);
-            if !self.is_served(actor) {
+            let served = self.is_served(actor);
+            self.progress = !served && (self.progress || self.attendance.moved);
+            if !served {
                 self.outwait_departure();
             }
             self.settle(actor);
