@@ -84,9 +84,8 @@ fn examine(device: &Device) -> Result<()> {
     show("  limits", list(limits));
 
     let name = device.name();
-    let address = addresses.into_iter().find(common::is_routable);
     let remedy = format!("{name} has no IP address; bring its interface up, and give it one");
-    try_verbs(address.context(remedy)?).context(name.to_owned())
+    try_verbs(*addresses.first().context(remedy)?).context(name.to_owned())
 }
 
 /// Resolves a route, registers memory and makes queues, but sends no request.

@@ -56,7 +56,7 @@ impl Device {
         self.0.capabilities()
     }
 
-    /// The addresses that it has now, IPv4 first.
+    /// The addresses that it has now, IPv4 first. IPv6 link-local ones are left out.
     ///
     /// # Errors
     ///

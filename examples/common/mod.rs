@@ -3,7 +3,7 @@
 #![allow(dead_code, reason = "each example uses a part of this")]
 
 use std::io::{self, Write};
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::panic;
 use std::process::{self, ExitCode};
 
@@ -54,12 +54,6 @@ pub fn local_address() -> Result<SocketAddr> {
     for device in rdma_cm::devices()? {
         addresses.extend(device.addresses()?);
     }
-    let usable = addresses.into_iter().find(is_routable);
     let remedy = "no RDMA device has an IP address; give it one, or set RDMA_CM_PROVIDER=soft";
-    Ok((usable.context(remedy)?, 0).into())
-}
-
-/// A link-local address is of no use without its interface.
-pub fn is_routable(address: &IpAddr) -> bool {
-    !matches!(address, IpAddr::V6(address) if address.is_unicast_link_local())
+    Ok((*addresses.first().context(remedy)?, 0).into())
 }

@@ -53,6 +53,8 @@ impl provider::Device for Device {
     fn addresses(&self) -> Result<Vec<IpAddr>> {
         let interfaces = if_addrs::get_if_addrs().during("list the host's addresses")?;
         let mut addresses: Vec<_> = interfaces.iter().map(if_addrs::Interface::ip).collect();
+        // These are of no use without a scope.
+        addresses.retain(|ip| !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local()));
         addresses.sort_by_key(|address| (address.is_ipv6(), !address.is_loopback()));
         Ok(addresses)
     }

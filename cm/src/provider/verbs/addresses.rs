@@ -1,21 +1,14 @@
 //! Socket addresses in C's form, and which of the host's addresses belong to which device.
 
 use std::collections::BTreeSet;
-use std::ffi::CStr;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV6};
-use std::ptr;
+
+use if_addrs::{Interface, get_if_addrs};
 
 use super::channel::Channel;
 use super::device::Device;
-use super::ffi::minus_one;
 use super::id::Id;
 use crate::error::{During, Result};
-
-/// rdma_cm does not take an IPv4-mapped address for the IPv4 address that it stands for.
-pub(super) fn canonical(mut address: SocketAddr) -> SocketAddr {
-    address.set_ip(address.ip().to_canonical());
-    address
-}
 
 /// # Safety
 ///
@@ -41,41 +34,17 @@ pub(super) unsafe fn from_c(address: *const libc::sockaddr) -> Option<SocketAddr
     }
 }
 
-/// Calls `visit` with each of the host's addresses and the name of its interface.
-fn each_local(mut visit: impl FnMut(IpAddr, &CStr)) -> Result<()> {
-    let mut list = ptr::null_mut();
-    // SAFETY: the list is read only between the call that makes it and the one that frees it.
-    unsafe {
-        minus_one(libc::getifaddrs(&mut list)).during("list the network interfaces")?;
-        let mut next = list;
-        while let Some(interface) = next.as_ref() {
-            if let Some(address) = from_c(interface.ifa_addr) {
-                visit(address.ip(), CStr::from_ptr(interface.ifa_name));
-            }
-            next = interface.ifa_next;
-        }
-        libc::freeifaddrs(list);
-    }
-    Ok(())
-}
-
 /// The host's addresses, IPv4 first.
 pub(super) fn local() -> Result<BTreeSet<IpAddr>> {
-    let mut addresses = BTreeSet::new();
-    each_local(|ip, _| addresses.extend([ip]))?;
-    Ok(addresses)
+    let interfaces = get_if_addrs().during("list the host's addresses")?;
+    Ok(interfaces.iter().map(Interface::ip).collect())
 }
 
 /// The index of the interface that has `wanted`, or 0.
 pub(super) fn interface_of(wanted: IpAddr) -> u32 {
-    let mut index = 0;
-    let listed = each_local(|ip, name| {
-        if ip == wanted {
-            // SAFETY: the name is a C string.
-            index = unsafe { libc::if_nametoindex(name.as_ptr()) };
-        }
-    });
-    listed.map_or(0, |()| index)
+    let mut interfaces = get_if_addrs().into_iter().flatten();
+    let found = interfaces.find(|interface| interface.ip() == wanted);
+    found.and_then(|interface| interface.index).unwrap_or(0)
 }
 
 /// Binds each address to see which device the kernel picks: that holds for every transport,

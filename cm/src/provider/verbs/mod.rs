@@ -66,12 +66,10 @@ impl Backend for Verbs {
     }
 
     fn listen(&self, address: SocketAddr, options: &Options) -> Result<Box<dyn Listener>> {
-        let address = addresses::canonical(address);
         Ok(Box::new(listener::Listener::bind(address, options)?))
     }
 
     fn resolve(&self, address: SocketAddr, options: &Options) -> Result<Box<dyn Link>> {
-        let address = addresses::canonical(address);
         Ok(Box::new(link::Link::resolve(address, options)?))
     }
 }
