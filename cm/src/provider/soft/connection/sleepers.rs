@@ -176,9 +176,9 @@ impl Connection {
             let grew = self.session.completions(queue).grew();
             raised |= grew && actor != Actor::Poller(queue) && self.sleepers.fire(queue);
         }
-        let interest = self.interest();
         for channel in 0..CHANNELS {
-            if (self.sleepers.channels[channel].told).is_some_and(|told| !told.contains(interest)) {
+            let told = self.sleepers.channels[channel].told;
+            if told.is_some_and(|told| !told.contains(self.interest())) {
                 self.sleepers.prod(channel);
             }
         }

@@ -70,7 +70,12 @@ impl Connection {
             if queue == Queue::Recv {
                 self.burst.end();
             }
+            let was_quiet = !self.session.has_unsent() && !self.session.is_stalled();
             self.advance(actor);
+            // A spinner's empty poll changes nothing, and the shorter it is the sooner the next.
+            if was_quiet && !self.attendance.moved && self.is_open() {
+                return 0;
+            }
             let served = self.is_served(actor);
             self.progress = !served && (self.progress || self.attendance.moved);
             if !served {

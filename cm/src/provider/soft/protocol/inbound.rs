@@ -185,6 +185,7 @@ impl Session {
     fn consume(&mut self, input: &mut &[u8]) -> Result<(), Stop> {
         loop {
             let advanced = match self.inbound.stage {
+                Stage::Header if input.is_empty() => false,
                 Stage::Header => self.take_header(input)?,
                 Stage::Stalled => self.begin_payload()?,
                 Stage::Payload => self.take_payload(input)?,
@@ -199,7 +200,11 @@ impl Session {
     #[inline]
     fn take_header(&mut self, input: &mut &[u8]) -> Result<bool, Stop> {
         let raw = &mut self.inbound.raw_header;
-        if !(raw.fill(fpdu::TAGGED_HEADER, input)
+        if let Some(whole) = input.first_chunk().filter(|_| raw.length == 0) {
+            // One copy of a fixed length, where nearly every header would take two calls.
+            (raw.bytes, raw.length) = (*whole, fpdu::header_length(whole));
+            *input = &input[raw.length..];
+        } else if !(raw.fill(fpdu::TAGGED_HEADER, input)
             && raw.fill(fpdu::header_length(raw.get()), input))
         {
             return Ok(false);
