@@ -1,18 +1,19 @@
-//! The load generator: a task for each client, each with keys of its own.
+//! The load generator: one thread polls all clients in turn, each with keys of its own.
 
 use std::hash::{BuildHasher, RandomState};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use hdrhistogram::Histogram;
-use rdma_msg::tokio::Connection;
-use tokio::task::JoinSet;
+use rdma_msg::{Connection, Error};
 
 use crate::Args;
 use crate::protocol::*;
 
 const KEYS: u64 = 4;
-const VALUE_SIZE: usize = 64;
+/// A value is this many stamps of 8 bytes.
+const STAMPS: usize = 8;
 /// What a client does to each of its keys, over and over.
 const VERBS: [u8; 7] = [PUT, GET, GET, PUT, GET, DELETE, GET];
 
@@ -20,63 +21,92 @@ struct Client {
     connection: Connection,
     /// Keeps its keys apart from those of other clients and other runs.
     name: u64,
-    /// What the server must have for each key.
-    values: [Option<Vec<u8>>; KEYS as usize],
-    requests: u64,
-    latencies: Histogram<u64>,
+    /// What the server must have for each key: a value is this stamp, over and over.
+    stamps: [Option<[u8; 8]>; KEYS as usize],
+    answered: u64,
+    /// When the request that is outstanding was sent.
+    sent_at: Instant,
 }
 
 impl Client {
-    async fn request(&mut self) -> Result<Duration> {
-        let (round, index) = (self.requests / KEYS, self.requests % KEYS);
-        let verb = VERBS[(round % VERBS.len() as u64) as usize];
-        let key = [self.name.to_be_bytes(), index.to_be_bytes()].concat();
-        let stamp = (self.name ^ self.requests).to_be_bytes();
-        let value = (verb == PUT).then(|| stamp.repeat(VALUE_SIZE / stamp.len()));
-        let request = Request {
-            verb,
-            key: &key,
-            value: value.as_deref().unwrap_or_default(),
+    /// The verb, the key's number and the stamp of the request that is next to be answered.
+    fn plan(&self) -> (u8, u64, [u8; 8]) {
+        let verb = VERBS[(self.answered / KEYS % VERBS.len() as u64) as usize];
+        let stamp = (self.name ^ self.answered).to_be_bytes();
+        (verb, self.answered % KEYS, stamp)
+    }
+
+    fn send_request(&mut self, scratch: &mut Vec<u8>) -> Result<()> {
+        let (verb, index, stamp) = self.plan();
+        let (key, value) = ([self.name, index].map(u64::to_be_bytes), [stamp; STAMPS]);
+        let value = if verb == PUT {
+            value.as_flattened()
+        } else {
+            &[]
         };
-        self.requests += 1;
+        let key = key.as_flattened();
+        Request { verb, key, value }.encode(scratch);
+        self.sent_at = Instant::now();
+        Ok(self.connection.send_slice(scratch)?)
+    }
 
-        let start = Instant::now();
-        self.connection.send_slice(&request.encode()).await?;
-        // Once the other clients have had their turn, the reply is often there without a wait.
-        tokio::task::yield_now().await;
-        let reply = (self.connection.recv().await?).context("the server has shut down")?;
-        let latency = start.elapsed();
+    /// Checks the reply if it has come, and returns how long that took.
+    fn poll_reply(&mut self) -> Result<Option<Duration>> {
+        let reply = match self.connection.try_recv() {
+            Err(Error::WouldBlock) => return Ok(None),
+            reply => reply?.context("the server has shut down")?,
+        };
+        let (verb, index, stamp) = self.plan();
+        self.answered += 1;
 
-        let stored = &mut self.values[index as usize];
+        let stored = &mut self.stamps[index as usize];
         let status = if stored.is_some() { FOUND } else { ABSENT };
-        let shown = stored.as_deref().filter(|_| verb == GET);
-        let is_right = reply.split_first() == Some((&status, shown.unwrap_or_default()));
-        ensure!(is_right, "the reply to request {} is wrong", self.requests);
+        let shown = stored.filter(|_| verb == GET).map(|stamp| [stamp; STAMPS]);
+        let shown = shown.as_ref().map_or(&[][..], |value| value.as_flattened());
+        let is_right = reply.split_first() == Some((&status, shown));
+        ensure!(is_right, "the reply to request {} is wrong", self.answered);
         if verb != GET {
-            *stored = value;
+            *stored = (verb == PUT).then_some(stamp);
         }
-        Ok(latency)
+        Ok(Some(self.sent_at.elapsed()))
     }
 }
 
-/// Shares `requests` out among the clients, and runs them all at once.
-async fn run(clients: Vec<Client>, requests: u64) -> Result<Vec<Client>> {
-    let (count, mut tasks) = (clients.len() as u64, JoinSet::new());
-    for (index, mut client) in (0..).zip(clients) {
-        tasks.spawn(async move {
-            client.latencies.reset();
-            for _ in 0..requests / count + u64::from(index < requests % count) {
-                let latency = client.request().await?;
-                client.latencies.record(latency.as_nanos() as u64)?;
+/// Shares `requests` out among the clients, runs them all at once, and returns the latencies.
+fn run(clients: &mut [Client], requests: u64) -> Result<Histogram<u64>> {
+    let (count, mut nanos, mut scratch) = (clients.len() as u64, Histogram::new(2)?, Vec::new());
+    let mut busy = Vec::new();
+    for (index, client) in (0..requests).zip(clients) {
+        client.send_request(&mut scratch)?;
+        let last = client.answered + requests / count + u64::from(index < requests % count);
+        busy.push((client, last));
+    }
+    while !busy.is_empty() {
+        let mut replies = 0;
+        for (client, last) in &mut busy {
+            if let Some(latency) = client.poll_reply()? {
+                replies += 1;
+                nanos.record(latency.as_nanos() as u64)?;
+                if client.answered < *last {
+                    client.send_request(&mut scratch)?;
+                }
             }
-            anyhow::Ok(client)
-        });
+        }
+        if replies < busy.len().div_ceil(2) {
+            give_way();
+        }
+        busy.retain(|(client, last)| client.answered < *last);
     }
-    let mut clients = Vec::new();
-    while let Some(client) = tasks.join_next().await {
-        clients.push(client??);
+    Ok(nanos)
+}
+
+/// The server, or a software device, may need this core. If one did, it gets as long again.
+fn give_way() {
+    let start = Instant::now();
+    thread::yield_now();
+    if start.elapsed() > Duration::from_micros(500) {
+        thread::sleep(start.elapsed().min(Duration::from_millis(1)));
     }
-    Ok(clients)
 }
 
 pub fn measure(address: &str, args: &Args) -> Result<()> {
@@ -84,32 +114,25 @@ pub fn measure(address: &str, args: &Args) -> Result<()> {
         rdma_msg::connect(address).with_context(|| format!("connection {}", number + 1))
     };
     let idle = Result::<Vec<_>>::from_iter((0..args.idle).map(connect))?;
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_io()
-        .build()?;
-    let (_context, names) = (runtime.enter(), RandomState::new());
-    let clients = Result::<Vec<_>>::from_iter((0..args.clients).map(|number| {
+    let names = RandomState::new();
+    let mut clients = Result::<Vec<_>>::from_iter((0..args.clients).map(|number| {
         Ok(Client {
-            connection: Connection::new(connect(args.idle + number)?)?,
+            connection: connect(args.idle + number)?,
             name: names.hash_one(number),
-            values: Default::default(),
-            requests: 0,
-            latencies: Histogram::new(2)?,
+            stamps: Default::default(),
+            answered: 0,
+            sent_at: Instant::now(),
         })
     }))?;
 
-    let warm_up = (args.requests / 10).max(args.clients.into());
-    let clients = runtime.block_on(run(clients, warm_up))?;
+    run(&mut clients, (args.requests / 10).max(args.clients.into()))?;
     let start = Instant::now();
-    let clients = runtime.block_on(run(clients, args.requests))?;
+    let nanos = run(&mut clients, args.requests)?;
     let rate = args.requests as f64 / start.elapsed().as_secs_f64();
 
-    let (device, mut nanos) = (clients[0].connection.device(), Histogram::<u64>::new(2)?);
-    for client in clients {
-        nanos.add(&client.latencies)?;
-        runtime.block_on(client.connection.close())?;
-    }
-    idle.into_iter().try_for_each(rdma_msg::Connection::close)?;
+    let device = clients[0].connection.device();
+    let mut all = (clients.into_iter().map(|client| client.connection)).chain(idle);
+    all.try_for_each(Connection::close)?;
     report(device.name(), rate.round(), &nanos, args);
     Ok(())
 }

@@ -24,8 +24,11 @@ impl<'a> Request<'a> {
         Some(Self { verb, key, value })
     }
 
-    pub fn encode(&self) -> Vec<u8> {
+    pub fn encode(&self, into: &mut Vec<u8>) {
         let length = u8::try_from(self.key.len()).expect("the key is too long");
-        [&[self.verb, length], self.key, self.value].concat()
+        into.clear();
+        for part in [&[self.verb, length], self.key, self.value] {
+            into.extend_from_slice(part);
+        }
     }
 }

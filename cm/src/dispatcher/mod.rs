@@ -55,12 +55,16 @@
 //! keeps a second thread out, so `scheduler` does: an edge during a turn only earns another turn.
 //! That saves the system call that `EPOLLONESHOT` would take after each turn. `scheduler` does no
 //! I/O, and a test takes it through every interleaving of up to three threads.
+//!
+//! While 16 or more connections are busy, they are [polled in turn](Turn::keeps_polling) and not
+//! armed, so on verbs a request costs no system call but its reply's post.
 
 mod acceptor;
 #[cfg(test)]
 mod explore;
 mod handle;
 mod handler;
+mod pause;
 mod scheduler;
 mod source;
 mod timers;
@@ -89,6 +93,7 @@ const GRACE_ON_DROP: Duration = Duration::from_secs(1);
 /// Runs N threads over M connections: see the [module](self).
 ///
 /// Dropping it is a [`shutdown`](Self::shutdown) with a grace of one second.
+#[must_use = "dropping a dispatcher stops it"]
 pub struct Dispatcher {
     shared: Arc<Shared>,
     registry: Registry,

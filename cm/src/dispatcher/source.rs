@@ -11,10 +11,44 @@ use super::scheduler::Reasons;
 use crate::{Error, Result};
 
 const STEPS_PER_TURN: u32 = 32;
+/// This many empty polls cost about as much as one sleep.
+const EMPTY_TURNS: u32 = 64;
 const TIME_PER_TURN: Duration = Duration::from_millis(2);
 
 /// Anything with a descriptor to sleep on. For an [`Endpoint`](crate::Endpoint), a
 /// [`Handler`](super::Handler) is easier.
+///
+/// ```
+/// use std::os::fd::{AsFd, BorrowedFd};
+/// use std::sync::mpsc::{Sender, channel};
+/// use rdma_cm::dispatcher::{Next, Source, Turn};
+/// use rdma_cm::{Canceller, Dispatcher, Result};
+///
+/// /// Reports once that a canceller has been set.
+/// struct Watcher(Canceller, Sender<()>);
+///
+/// impl Source for Watcher {
+///     fn as_fd(&self) -> Result<BorrowedFd<'_>> {
+///         Ok(self.0.as_fd())
+///     }
+///
+///     fn turn(&mut self, turn: &Turn) -> Next {
+///         if self.0.is_cancelled() {
+///             let _ = self.1.send(());
+///         } else if !turn.is_removed() && !turn.is_shutting_down() {
+///             return Next::Sleep;
+///         }
+///         Next::Close
+///     }
+/// }
+///
+/// # fn main() -> Result<()> {
+/// let (dispatcher, canceller, (tell, hear)) = (Dispatcher::new(1)?, Canceller::new()?, channel());
+/// dispatcher.registry().add_source(Watcher(canceller.clone(), tell))?;
+/// canceller.cancel();
+/// hear.recv().unwrap();
+/// # Ok(()) }
+/// ```
 pub trait Source: Send + 'static {
     /// The descriptor, which must stay the same until [`close`](Self::close). It is watched for
     /// reading, by edge.
@@ -36,6 +70,7 @@ pub trait Source: Send + 'static {
 
 /// What a source wants after its turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Next {
     /// A turn when there is news. Say this only once `prepare_to_wait` or its like allows a sleep.
     Sleep,
@@ -63,15 +98,26 @@ pub struct Turn<'a> {
     reasons: Cell<Reasons>,
     steps: Cell<u32>,
     start: Duration,
+    /// How many turns in a row have come to no step.
+    empty_turns: u32,
 }
 
 impl<'a> Turn<'a> {
-    pub(super) fn new(handle: &'a Handle, reasons: Reasons) -> Self {
+    pub(super) fn new(handle: &'a Handle, reasons: Reasons, empty_turns: u32) -> Self {
         Self {
             handle,
             reasons: Cell::new(reasons),
             steps: Cell::new(0),
             start: coarse_clock(),
+            empty_turns,
+        }
+    }
+
+    /// How many turns in a row have come to no step, this one included.
+    pub(super) fn empty_turns(&self) -> u32 {
+        match self.steps.get() {
+            0 => self.empty_turns.saturating_add(1),
+            _ => 0,
         }
     }
 
@@ -101,11 +147,11 @@ impl<'a> Turn<'a> {
         self.reasons.get().contains(Reasons::SHUTDOWN)
     }
 
-    /// Whether many other sources are waiting for a turn. A source that has just had work then does
-    /// well to [yield](Next::Yield) instead of preparing to sleep: more may have come by its next
-    /// turn, which saves an arm, an event and a wake-up.
-    pub fn is_crowded(&self) -> bool {
-        self.reasons.get().contains(Reasons::CROWDED)
+    /// Whether a source that has nothing to do should [yield](Next::Yield) instead of preparing to
+    /// sleep. That is so for a few turns after it last [had work](Self::spend), if many others are
+    /// busy too: more is likely to come, and polling saves an arm, an event and a wake-up.
+    pub fn keeps_polling(&self) -> bool {
+        self.reasons.get().contains(Reasons::CROWDED) && self.empty_turns() <= EMPTY_TURNS
     }
 
     /// Counts one step of work, such as a message, and says whether it is time to

@@ -10,6 +10,7 @@ use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::io::retry_on_intr;
 
+use super::pause::Idleness;
 use super::scheduler::{Key, Order, Reasons, Report, Scheduler};
 use super::timers::Timers;
 use super::{Exit, Handle, Next, Registry, Source, Turn};
@@ -26,6 +27,7 @@ const ALARM: u64 = u64::MAX - 1;
 pub(super) struct Job {
     source: Box<dyn Source>,
     handle: Handle,
+    empty_turns: u32,
 }
 
 pub(super) struct Shared {
@@ -92,6 +94,7 @@ impl Shared {
         let job = Job {
             source,
             handle: handle.clone(),
+            empty_turns: u32::MAX,
         };
         self.change(|scheduler| scheduler.record(Report::Ran(key, job, Next::Yield)));
         Ok(handle)
@@ -107,15 +110,21 @@ impl Shared {
     /// One thread's life.
     pub fn work(&self) {
         let mut ready = Vec::with_capacity(EVENTS_AT_ONCE);
-        let mut report = Report::Started;
+        let (mut report, mut idleness) = (Report::<Job>::Started, Idleness::default());
         loop {
+            if let Report::Ran(_, job, Next::Yield) = &report {
+                idleness.count(job.empty_turns > 0);
+            }
             let (order, ring) = lock(&self.scheduler).advance(report);
             if ring {
                 self.bell.raise();
             }
             report = match order {
                 Order::Run(key, job, reasons) => self.run(key, job, reasons),
-                Order::Poll { block } => self.poll(block, &mut ready),
+                Order::Poll { block } => {
+                    idleness.end_round(!block);
+                    self.poll(block, &mut ready)
+                }
                 Order::Exit => return,
             };
         }
@@ -124,7 +133,12 @@ impl Shared {
     fn run(&self, key: Key, mut job: Job, reasons: Reasons) -> Report<'static, Job> {
         let next = match reasons.contains(Reasons::ABORT) {
             true => Err(Error::Closed),
-            false => guarded(|| job.source.turn(&Turn::new(&job.handle, reasons))),
+            false => guarded(|| {
+                let turn = Turn::new(&job.handle, reasons, job.empty_turns);
+                let next = job.source.turn(&turn);
+                job.empty_turns = turn.empty_turns();
+                next
+            }),
         };
         let exit = match next {
             Ok(Next::Close) => Exit::Finished,

@@ -14,6 +14,9 @@ use crate::{Canceller, Config, Error, Interest, Result};
 /// How often a caller that never sleeps pays a system call to learn whether the peer has left.
 const STATE_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 
+/// A message shows that the peer is there, so polling many busy connections needs no such calls.
+const TRUST_AFTER_MESSAGE: Duration = Duration::from_millis(50);
+
 /// What an endpoint, or one half of it, keeps from one wait to the next.
 pub(crate) struct Waiter {
     pub connection: Arc<Connection>,
@@ -25,6 +28,8 @@ pub(crate) struct Waiter {
     pub spin: SpinPolicy,
     pub(super) descriptor: Descriptor,
     next_state_check: Instant,
+    /// How many messages had come by the last poll that found nothing.
+    heard: u64,
     next_keepalive: Option<Instant>,
 }
 
@@ -59,6 +64,7 @@ impl Waiter {
         Self {
             next_state_check: now,
             next_keepalive: connection.keepalive.map(|bound| next_check(now, bound)),
+            heard: 0,
             connection,
             canceller,
             probe_queue: None,
@@ -128,6 +134,10 @@ impl Queues<'_> {
     pub fn idle(&mut self, goal: Goal) -> Result<Interest> {
         self.waiter.connection.check_process()?;
         let now = Instant::now();
+        let heard = self.recv.as_ref().map_or(0, |recv| recv.cq.stats.messages);
+        if std::mem::replace(&mut self.waiter.heard, heard) != heard {
+            self.waiter.next_state_check = now + TRUST_AFTER_MESSAGE;
+        }
         let connection = &self.waiter.connection;
         let ending = connection.has_ended();
         match self.check_state(now) | self.run_timers(now) | ending {
