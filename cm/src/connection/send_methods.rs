@@ -51,6 +51,13 @@ macro_rules! send_methods {
             }
         }
 
+        /// Whether the connection is up, and the next post or [inline](Self::inline_size) send is
+        /// sure to find room, however much later it comes. Never blocks.
+        #[inline]
+        pub fn has_send_room(&mut self) -> bool {
+            self.send_queue().has_room()
+        }
+
         /// Posts `payload` as one message, without a copy. The queue owns it until its
         /// [completion](Self::get_send_completion) is collected. Never waits for the peer.
         ///

@@ -60,6 +60,7 @@
 //! armed, so on verbs a request costs no system call but its reply's post.
 
 mod acceptor;
+mod courier;
 #[cfg(test)]
 mod explore;
 mod handle;
@@ -76,6 +77,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use std::{fmt, mem};
 
+pub use courier::Courier;
 pub use handle::{Handle, Registry};
 pub use handler::Handler;
 pub use source::{Exit, Next, Source, Turn};

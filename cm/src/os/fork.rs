@@ -6,7 +6,10 @@
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::sync::Once;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::thread;
+use std::time::Duration;
 
 use crate::error::{Error, Result};
 
@@ -46,6 +49,28 @@ impl Process {
             Err(inherited())
         }
     }
+}
+
+/// Runs `job`, which must not panic, while any `fork` waits. A child so never sees it half done.
+pub(crate) fn without_fork<T>(job: impl FnOnce() -> T) -> T {
+    static TAKEN: AtomicBool = AtomicBool::new(false);
+    extern "C" fn take() {
+        while TAKEN.swap(true, Acquire) {
+            thread::sleep(Duration::from_micros(20));
+        }
+    }
+    extern "C" fn release() {
+        TAKEN.store(false, Release);
+    }
+    static HANDLERS: Once = Once::new();
+    HANDLERS.call_once(|| {
+        // SAFETY: the handlers only touch an atomic and sleep, which is async-signal-safe.
+        unsafe { libc::pthread_atfork(Some(take), Some(release), Some(release)) };
+    });
+    take();
+    let outcome = job();
+    release();
+    outcome
 }
 
 /// A value that a forked child leaks instead of dropping.

@@ -8,7 +8,7 @@ mod mask;
 mod signal;
 
 pub(crate) use alarm::Alarm;
-pub(crate) use fork::{Process, ProcessBound};
+pub(crate) use fork::{Process, ProcessBound, without_fork};
 pub(crate) use mask::without_signals;
 pub(crate) use signal::Signal;
 

@@ -35,6 +35,12 @@ impl SendQueue {
         }
     }
 
+    /// Whether a post, or a `try_send` of inline bytes, is sure not to find the queue full.
+    #[inline]
+    pub fn has_room(&mut self) -> bool {
+        self.admit(0).is_ok() && self.milestones < MILESTONES
+    }
+
     #[inline(never)]
     fn post_milestone(&mut self, bytes: &[u8]) -> Result<()> {
         if self.milestones == MILESTONES {
