@@ -233,9 +233,16 @@ impl Config {
     }
 
     /// Makes every connection take its receives from `queue`, and share the queue's domain.
-    pub fn shared_receive_queue(mut self, queue: &SharedReceiveQueue) -> Self {
-        self.shared_queue = Some(queue.clone());
-        self.domain(queue.domain())
+    /// With `None`, the default, each has a queue of its own.
+    pub fn shared_receive_queue<'a>(
+        mut self,
+        queue: impl Into<Option<&'a SharedReceiveQueue>>,
+    ) -> Self {
+        self.shared_queue = queue.into().cloned();
+        match self.shared_queue.clone() {
+            Some(queue) => self.domain(queue.domain()),
+            None => self,
+        }
     }
 
     /// Wakes a sleeping receiver only for a message that was sent as

@@ -102,9 +102,8 @@ impl Config {
 
     /// Changes the settings of the layer below, such as the source address or the type of service.
     ///
-    /// Queue depths, Read depths and the kind of endpoint are the protocol's to choose, so those
-    /// changes have no effect. Do not set a shared receive queue: credits count on each
-    /// connection having its own.
+    /// Queue depths, Read depths, the receive queue and the kind of endpoint are the protocol's to
+    /// choose, so those changes have no effect.
     pub fn transport(mut self, change: impl FnOnce(rdma_cm::Config) -> rdma_cm::Config) -> Self {
         self.transport = change(self.transport);
         self

@@ -6,27 +6,40 @@ use std::sync::Arc;
 /// A `Result` whose error is this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What went wrong. After the first five, the connection still works.
+/// What went wrong. It converts to an [`io::Error`].
+///
+/// ```
+/// use rdma_msg::Error;
+///
+/// fn is_worth_repeating(error: &Error) -> bool {
+///     matches!(error, Error::WouldBlock | Error::TimedOut { .. })
+/// }
+/// assert!(!is_worth_repeating(&Error::CutOff));
+/// ```
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// A `try_` call would have had to wait.
-    #[error("the call would have to wait")]
+    /// A `try_` call would have had to wait. The connection still works.
+    #[error("the call would have to wait; repeat it later")]
     WouldBlock,
 
-    /// The timeout passed.
+    /// A timeout passed. If it was that of a send or a receive, the connection still works.
     #[error("timed out while {step}")]
     TimedOut {
         /// What was under way, such as "waiting for a message".
         step: &'static str,
     },
 
-    /// A [`Canceller`](crate::Canceller) is set.
+    /// A [`Canceller`](crate::Canceller) is set. The connection still works.
     #[error("the wait was cancelled")]
     Cancelled,
 
-    /// The message is past this side's or the peer's limit, and was not sent.
-    #[error("the message has {size} bytes, but the connection's limit is {limit}")]
+    /// The message is past this side's or the peer's limit, and was not sent. The connection
+    /// still works.
+    #[error(
+        "the message has {size} bytes, but the connection's limit is {limit}; raise \
+         Config::max_message_size on both sides"
+    )]
     TooLarge {
         /// The message's length.
         size: usize,
@@ -34,12 +47,15 @@ pub enum Error {
         limit: usize,
     },
 
-    /// This side has finished sending.
-    #[error("cannot send after finishing")]
+    /// This side has finished sending. It can still receive.
+    #[error("cannot send after finishing; call finish or close only after the last message")]
     Finished,
 
     /// The peer dropped the connection, or its process ended, without finishing.
-    #[error("the peer left without finishing; what it was sending may be cut off")]
+    #[error(
+        "the peer left without finishing; what it was sending may be cut off (it should call close \
+         or finish before it drops the connection)"
+    )]
     CutOff,
 
     /// The peer has left, so nothing more reaches it.
@@ -66,6 +82,15 @@ impl Error {
     pub(crate) fn os(step: &'static str, cause: impl Into<io::Error>) -> Self {
         let cause = Arc::new(cause.into());
         Self::Transport(rdma_cm::Error::Os { step, cause })
+    }
+
+    /// For a failure to set up. Later on, the transport's timeouts end the connection, so they
+    /// must not look like one of a call.
+    pub(crate) fn of_setup(error: rdma_cm::Error) -> Self {
+        match error {
+            rdma_cm::Error::TimedOut { step } => Self::TimedOut { step },
+            other => other.into(),
+        }
     }
 
     /// The nearest [`io::ErrorKind`].
@@ -100,3 +125,8 @@ impl From<Error> for io::Error {
         Self::new(error.kind(), error)
     }
 }
+
+/// Two halves that `reunite` has handed back, since they are of different connections.
+#[derive(Debug, thiserror::Error)]
+#[error("the halves are of different connections; reunite each with its own")]
+pub struct ReuniteError<S, R>(pub S, pub R);

@@ -25,6 +25,18 @@
 //! # server.join().unwrap() }
 //! ```
 //!
+//! Each blocking call has a `_timeout` form and a `try_` form. A `try_` call that would have to wait
+//! gives [`Error::WouldBlock`], not `None` as in [`rdma_cm`]: here `None` is the peer's finish.
+//!
+//! # Bursts
+//!
+//! A lone message, a request or a reply goes to the device before [`send`](Connection::send)
+//! returns. But once more than eight in a row, of up to 4 KiB each, come faster than the device
+//! takes them, further ones are gathered to share work requests. They leave when that is full, when
+//! the connection waits or is flushed, and otherwise from a background thread that is due 200 µs
+//! after the first. So none depends on a later call. That one thread starts with the process's
+//! first burst, and sleeps without a timer between bursts.
+//!
 //! # Memory
 //!
 //! An idle connection pins 16 KiB, or 20 KiB on siw.
@@ -40,12 +52,24 @@
 //! | [`serve`], `tokio` | Many connections on few threads | [`Listener::serve`], and async forms with the feature `tokio` |
 //! | `setup` | The handshake | [`connect`], [`Listener`], [`Config`] |
 //! | `connection` | The calls that you make; blocking ones are loops around the `try_` ones | [`Connection`], [`SendHalf`], [`RecvHalf`], [`ByteStream`] |
-//! | `protocol` | Frames, credits and the end, with no I/O and no clock | [`Stats`] |
 //! | `link` | Frames on an [`rdma_cm::Endpoint`], and the memory for them | |
+//! | `protocol` | Frames, credits and the end, with no I/O and no clock | [`Stats`] |
 //!
 //! The repository's `docs/wire-format.md` describes the protocol.
 
 #![forbid(unsafe_code)]
+
+/// The hidden start of an example that has a `client` and a `server`.
+macro_rules! connected {
+    () => {
+        r#"# let config = rdma_msg::Config::default().provider(rdma_msg::Provider::Soft);
+# let listener = rdma_msg::Listener::bind_with("127.0.0.1:0", &config)?;
+# let address = listener.local_addr();
+# let connecting = std::thread::spawn(move || rdma_msg::connect_with(address, &config));
+# #[allow(unused_mut)]
+# let (mut server, mut client) = (listener.accept()?, connecting.join().unwrap()?);"#
+    };
+}
 
 mod config;
 mod connection;
@@ -60,7 +84,7 @@ pub mod tokio;
 pub use bytes::Bytes;
 pub use config::Config;
 pub use connection::{ByteStream, Connection, RecvHalf, SendHalf};
-pub use error::{Error, Result};
+pub use error::{Error, Result, ReuniteError};
 pub use protocol::Stats;
 #[cfg(fuzzing)]
 #[doc(hidden)]

@@ -9,7 +9,7 @@ use rdma_cm::{ConnectRequest, Connector};
 
 use crate::link::{self, DeviceLink, Reserve};
 use crate::protocol::{Grant, Hello, Session};
-use crate::{Config, Connection, Error, Result};
+use crate::{Config, Connection, Error, Provider, Result};
 
 /// The most private data that a reject can carry on every transport.
 const LONGEST_REASON: usize = 148;
@@ -29,15 +29,19 @@ pub fn connect(address: impl ToSocketAddrs + Debug) -> Result<Connection> {
 /// # Errors
 ///
 /// [`Error::Transport`] with an error of [`Connector::resolve`] or [`Connector::connect`],
-/// [`Error::Protocol`] if the server speaks something else, or [`Error::Cancelled`].
+/// [`Error::TimedOut`], [`Error::Protocol`] if the server speaks something else, or
+/// [`Error::Cancelled`].
 pub fn connect_with(address: impl ToSocketAddrs + Debug, config: &Config) -> Result<Connection> {
-    let connector = Connector::resolve(address, &link::settings(config))?;
+    let connector =
+        Connector::resolve(address, &link::settings(config)).map_err(Error::of_setup)?;
     let reserve = Reserve::new(connector.domain()?)?;
     let hello = Hello {
         grant: Grant::NONE,
         max_message_size: config.max_message_size,
     };
-    let mut endpoint = connector.connect_with(&reserve.greeting(hello))?;
+    let mut endpoint = connector
+        .connect_with(&reserve.greeting(hello))
+        .map_err(Error::of_setup)?;
     let peer = Hello::parse(endpoint.private_data())
         .and_then(Hello::of_server)
         .inspect_err(|_| endpoint.abort())?;
@@ -52,6 +56,17 @@ pub fn connect_with(address: impl ToSocketAddrs + Debug, config: &Config) -> Res
 ///
 /// A client that speaks another protocol, or that cannot be served, is rejected with the reason,
 /// logged and skipped. No client can end or delay an accept.
+///
+/// ```
+/// # let config = rdma_msg::Config::default().provider(rdma_msg::Provider::Soft);
+/// let listener = rdma_msg::Listener::bind_with("127.0.0.1:0", &config)?;
+/// let address = listener.local_addr();
+/// let client = std::thread::spawn(move || rdma_msg::connect_with(address, &config)?.close());
+/// let mut connection = listener.accept()?;
+/// assert_eq!(connection.recv()?, None);
+/// # client.join().unwrap()?;
+/// # Ok::<_, Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct Listener {
     listener: rdma_cm::Listener,
@@ -86,6 +101,11 @@ impl Listener {
         self.listener.local_addr()
     }
 
+    /// The provider that it listens on.
+    pub fn provider(&self) -> Provider {
+        self.listener.provider()
+    }
+
     /// Blocks until a client connects.
     ///
     /// # Errors
@@ -105,10 +125,9 @@ impl Listener {
         let start = Instant::now();
         self.admit_first(|| {
             let left = timeout.saturating_sub(start.elapsed());
-            (self.listener.get_request_timeout(left)).map_err(|error| match error {
-                rdma_cm::Error::TimedOut { step } => Error::TimedOut { step },
-                other => other.into(),
-            })
+            self.listener
+                .get_request_timeout(left)
+                .map_err(Error::of_setup)
         })
     }
 

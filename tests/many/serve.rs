@@ -195,7 +195,7 @@ fn too_many_deferred_replies_pause_the_client() -> Result<()> {
     let mut outstanding = Vec::from_iter(promises.iter().take(1024));
     assert!(promises.recv_timeout(A_WHILE).is_err());
     outstanding.pop();
-    promises.recv()?;
+    drop(promises.recv()?);
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{io, option};
 
 use harness::{Child, Result, assert_error, peer};
-use rdma_cm::tokio::{Connector, Endpoint, Listener};
+use rdma_cm::tokio::{Connector, Endpoint, Listener, ToOwnedAddrs};
 use rdma_cm::{Config, Error, Interest};
 
 use crate::despite_drops;
@@ -157,6 +157,14 @@ fn a_dropped_connect_gives_up() -> Result<()> {
 fn a_slow_name_look_up_leaves_the_runtime_free() -> Result<()> {
     #[derive(Debug)]
     struct SlowName(Arc<Barrier>);
+
+    impl ToOwnedAddrs for SlowName {
+        type Owned = Self;
+
+        fn to_owned_addrs(&self) -> Self {
+            Self(self.0.clone())
+        }
+    }
 
     impl ToSocketAddrs for SlowName {
         type Iter = option::IntoIter<SocketAddr>;

@@ -16,6 +16,7 @@ use crate::support::{dropped_after, on_one_thread};
 harness::tests![
     dropped_futures_lose_and_repeat_nothing,
     a_send_dropped_at_any_poll_arrives_whole_or_not_at_all,
+    a_send_that_is_leaked_half_way_delivers_no_part,
     halves_send_and_receive_at_once_on_many_threads,
     a_stream_forwards_into_a_sink,
     a_dropped_connection_delivers_and_then_ends_the_stream_with_an_error,
@@ -23,6 +24,7 @@ harness::tests![
     a_busy_receiver_lets_other_tasks_run,
     bytes_flow_both_ways_between_split_tasks,
     written_bytes_need_no_flush_and_a_cut_off_stream_is_an_error,
+    an_address_can_be_borrowed,
     a_dropped_connect_gives_up,
     hyper_serves_http_over_the_byte_stream,
     the_async_pingpong_example_runs,
@@ -105,6 +107,32 @@ fn a_send_dropped_at_any_poll_arrives_whole_or_not_at_all() -> Result<()> {
         }
         client.finish().await?;
         assert!(dropped > 0 && receiving.await?? == sent);
+        Ok(())
+    })
+}
+
+fn a_send_that_is_leaked_half_way_delivers_no_part() -> Result<()> {
+    on_one_thread(async {
+        for last in [None, Some(Bytes::from("next"))] {
+            let (mut client, mut server) = pair().await?;
+            let mut sending = Box::pin(client.send(vec![1; 100_000]));
+            assert!((&mut sending).now_or_never().is_none());
+            std::mem::forget(sending);
+            let rest = async {
+                if let Some(last) = &last {
+                    client.send(last.clone()).await?;
+                }
+                client.finish().await
+            };
+            let (sent, received) = tokio::join!(rest, (&mut server).collect::<Vec<_>>());
+            sent?;
+            assert!(
+                received
+                    .into_iter()
+                    .map(|message| message.unwrap())
+                    .eq(last)
+            );
+        }
         Ok(())
     })
 }
@@ -235,6 +263,18 @@ fn written_bytes_need_no_flush_and_a_cut_off_stream_is_an_error() -> Result<()> 
         assert!(reader.join().unwrap()? == [7; 100_000]);
         let end = stream.read(&mut [0]).await.unwrap_err();
         assert_eq!(end.kind(), ErrorKind::ConnectionReset);
+        Ok(())
+    })
+}
+
+fn an_address_can_be_borrowed() -> Result<()> {
+    on_one_thread(async {
+        let listener = Listener::bind(&address().to_string()).await?;
+        let address = listener.local_addr();
+        let (text, host) = (address.to_string(), address.ip().to_string());
+        tokio::try_join!(connect(&text), listener.accept())?;
+        tokio::try_join!(connect((&*host, address.port())), listener.accept())?;
+        tokio::try_join!(connect(std::slice::from_ref(&address)), listener.accept()).map(drop)?;
         Ok(())
     })
 }

@@ -141,9 +141,17 @@ fn recv_into_reuses_the_buffer() -> Result<()> {
             (&pattern(size, size)[..], start)
         );
     }
-    client.finish()?;
+    // The first comes in many frames, and the last in one.
+    let client = spawn(move || {
+        (0..9).try_for_each(|seed| client.send(pattern(seed, 100_000)))?;
+        Ok(client.close()?)
+    });
+    for seed in 0..9 {
+        assert_eq!(server.recv_into(&mut buffer)?, Some(100_000));
+        assert!(buffer == pattern(seed, 100_000));
+    }
     assert_eq!(server.recv_into(&mut buffer)?, None);
-    Ok(())
+    client.join()
 }
 
 /// Each side sends everything before it receives anything.

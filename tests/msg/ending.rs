@@ -15,6 +15,7 @@ harness::tests![
     a_drop_is_an_error_after_the_last_message,
     half_a_message_is_never_delivered,
     a_killed_peer_ends_a_blocked_send,
+    a_caller_that_only_sends_learns_that_the_peer_has_left,
     closing_does_not_wait_for_the_peers_program,
     closing_succeeds_however_the_peer_leaves_once_it_has_everything,
     closing_fails_if_messages_were_lost,
@@ -122,6 +123,21 @@ fn a_killed_peer_ends_a_blocked_send() -> Result<()> {
     }
     peer.signal(Signal::KILL)?;
     blocked.join().map(drop)
+}
+
+/// It is slow, so it has credits left, and nothing else makes it look at the connection.
+fn a_caller_that_only_sends_learns_that_the_peer_has_left() -> Result<()> {
+    let (mut client, mut server) = pair_with(&Config::default().keepalive(None))?;
+    client.send("first")?;
+    next(&mut server)?;
+    drop(server);
+    let mut accepted = 0;
+    while client.send("unheard").is_ok() {
+        accepted += 1;
+        std::thread::sleep(Duration::from_millis(200));
+    }
+    assert!(accepted < 20, "{accepted} messages went to nobody");
+    Ok(())
 }
 
 fn closing_does_not_wait_for_the_peers_program() -> Result<()> {

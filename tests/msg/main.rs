@@ -1,6 +1,7 @@
 //! rdma-msg through its public API. `harness` says how to choose the device.
 
 mod bad_peers;
+mod bursts;
 mod byte_stream;
 mod connection;
 mod ending;
@@ -15,6 +16,7 @@ fn main() -> std::process::ExitCode {
     harness::run(&[
         connection::TESTS,
         waiting::TESTS,
+        bursts::TESTS,
         ending::TESTS,
         split::TESTS,
         listener::TESTS,

@@ -16,6 +16,8 @@ harness::tests![
     a_sleeping_reader_loses_nothing_and_memory_stays_flat,
     a_blocked_send_takes_in_no_more_than_the_backlog,
     memory_is_given_back_after_a_quiet_time,
+    a_message_dropped_after_the_quiet_time_is_unpinned,
+    a_conversation_of_long_messages_takes_few_receives,
     a_hundred_idle_connections_and_a_bulk_transfer_fit_in_8_mib: 120,
     a_transfer_carries_on_when_nothing_more_can_be_pinned;
     peers: floods,
@@ -140,6 +142,38 @@ fn memory_is_given_back_after_a_quiet_time() -> Result<()> {
     }
     server.send("done")?;
     transfer(&mut client.join()?, &mut server, 2, MIB)
+}
+
+fn a_message_dropped_after_the_quiet_time_is_unpinned() -> Result<()> {
+    const SIZE: usize = 100_000;
+    let (mut client, mut server) = pair_with(&Config::default().keepalive(None))?;
+    transfer(&mut client, &mut server, 8, SIZE)?;
+    let client = spawn(move || {
+        client.send(pattern(0, SIZE))?;
+        next(&mut client).map(|_| client)
+    });
+    let kept = next(&mut server)?;
+    let with_message = idle(&server) + SIZE.next_power_of_two();
+    while server.stats().pinned_bytes > with_message {
+        assert_error!(server.recv_timeout(BRIEFLY), Error::TimedOut { .. });
+    }
+    drop(kept);
+    assert_eq!(server.stats().pinned_bytes, idle(&server));
+    server.send("done")?;
+    client.join().map(drop)
+}
+
+/// The first message runs out of the base credits, which must not pass for a stream.
+fn a_conversation_of_long_messages_takes_few_receives() -> Result<()> {
+    let (mut client, server) = pair()?;
+    let server = spawn(|| echo(server));
+    for seed in 0..20 {
+        client.send(pattern(seed, 40_000))?;
+        assert!(next(&mut client)? == pattern(seed, 40_000));
+    }
+    assert!(client.stats().pinned_bytes < MIB, "{:?}", client.stats());
+    client.close()?;
+    server.join()
 }
 
 fn a_hundred_idle_connections_and_a_bulk_transfer_fit_in_8_mib() -> Result<()> {

@@ -82,13 +82,13 @@ fn a_sleeping_receiver_wakes_for_every_reply() -> Result<()> {
 fn a_blocked_sender_does_not_hold_up_the_receiver() -> Result<()> {
     let (client, mut server) = pair_with(&untimed().receive_backlog(0))?;
     let (mut sender, mut receiver) = client.split()?;
-    let sender = spawn(move || Ok((0..1000).try_for_each(|_| sender.send("flood"))?));
+    let sender = spawn(move || Ok((0..5000).try_for_each(|_| sender.send("flood"))?));
     for number in 0..200 {
         server.send(pattern(number, 10))?;
         assert_eq!(receiver.recv()?, Some(pattern(number, 10)));
     }
-    assert!(receiver.stats().messages_sent < 1000);
-    (0..1000).try_for_each(|_| next(&mut server).map(drop))?;
+    assert!(receiver.stats().messages_sent < 5000);
+    (0..5000).try_for_each(|_| next(&mut server).map(drop))?;
     sender.join()
 }
 

@@ -2,12 +2,15 @@
 
 use std::future::poll_fn;
 use std::mem;
-use std::ops::{Deref, DerefMut};
+use std::ops::Deref;
 use std::task::{Context, Poll};
 
 use super::Registered;
 use crate::wait::{Goal, Queues};
-use crate::{Error, Interest, RecvCompletion, Result, SendCompletion};
+use crate::{
+    Buffer, Error, Interest, PostError, RecvCompletion, RemoteSlice, Result, Route, SendCompletion,
+    SendOptions, WorkId,
+};
 
 /// Tries `attempt` until it has an answer, or it is safe to sleep until `goal` is met.
 fn attempt_or_prepare<R>(
@@ -77,6 +80,16 @@ macro_rules! wrapper {
                 self.inner.into_inner()
             }
 
+            /// Ends the connection at once: see [the blocking type's](crate::Endpoint::abort).
+            pub fn abort(&mut self) {
+                self.get_mut().abort();
+            }
+
+            #[inline]
+            fn get_mut(&mut self) -> &mut crate::$name {
+                &mut self.inner
+            }
+
             fn poll_queues<R>(
                 &mut self,
                 cx: &mut Context<'_>,
@@ -87,6 +100,7 @@ macro_rules! wrapper {
             }
         }
 
+        /// Only a call that takes `&mut self` can block, and this gives none of those.
         impl Deref for $name {
             type Target = crate::$name;
 
@@ -95,19 +109,12 @@ macro_rules! wrapper {
                 &self.inner
             }
         }
-
-        impl DerefMut for $name {
-            #[inline]
-            fn deref_mut(&mut self) -> &mut Self::Target {
-                &mut self.inner
-            }
-        }
     };
 }
 
 macro_rules! async_recv_methods {
     () => {
-        post_recv_method!();
+        forward_receiving!();
 
         /// Waits for the next message. Cancel-safe: a dropped future has taken nothing.
         ///
@@ -134,6 +141,8 @@ macro_rules! async_recv_methods {
 
 macro_rules! async_send_methods {
     () => {
+        forward_sending!();
+
         /// Sends a copy of `bytes` as one message, waiting for room if need be. Cancel-safe: a
         /// dropped future has sent nothing.
         ///

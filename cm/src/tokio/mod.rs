@@ -32,33 +32,20 @@
 //! # Ok(()) }) }
 //! ```
 //!
-//! The types dereference to their blocking counterparts, for the calls that never block, such as
-//! the posts. [`Registered`] and [`unblock`] are there to build further async layers with.
+//! The posts, and the other calls that never block, are the same as on the blocking types.
+//! [`Registered`] and [`unblock`] are there to build further async layers with.
 
-/// Spelled out, since through `DerefMut` the usual `x.post_recv(x.alloc(n)?)` would not compile.
-macro_rules! post_recv_method {
-    () => {
-        /// Posts `buffer` for a message. Never blocks.
-        ///
-        /// # Errors
-        ///
-        /// As [the blocking type's](crate::Endpoint::post_recv).
-        #[inline]
-        pub fn post_recv(
-            &mut self,
-            buffer: crate::Buffer,
-        ) -> Result<crate::WorkId, crate::PostError<crate::Buffer>> {
-            (**self).post_recv(buffer)
-        }
-    };
-}
+#[macro_use]
+mod forward;
 
+mod address;
 mod blocking;
 mod endpoint;
 #[allow(unsafe_code)]
 mod registered;
 mod setup;
 
+pub use address::ToOwnedAddrs;
 pub use blocking::unblock;
 pub use endpoint::{Endpoint, RecvHalf, SendHalf};
 pub use registered::Registered;

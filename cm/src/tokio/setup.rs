@@ -1,12 +1,11 @@
 //! From an address to a connection.
 
-use std::fmt::Debug;
-use std::net::ToSocketAddrs;
-use std::ops::{Deref, DerefMut};
+use std::net::SocketAddr;
+use std::ops::Deref;
 use std::os::fd::AsFd;
 
-use super::{Endpoint, Registered, unblock};
-use crate::{Config, Error, Result};
+use super::{Endpoint, Registered, ToOwnedAddrs, unblock};
+use crate::{Buffer, Config, Error, PostError, Provider, Result, WorkId};
 
 /// A [`Listener`](crate::Listener) whose waits are async. Tasks can share it.
 #[derive(Debug)]
@@ -18,11 +17,8 @@ impl Listener {
     /// # Errors
     ///
     /// As [the blocking call](crate::Listener::bind).
-    pub async fn bind(
-        address: impl ToSocketAddrs + Debug + Send + 'static,
-        config: &Config,
-    ) -> Result<Self> {
-        let config = config.clone();
+    pub async fn bind(address: impl ToOwnedAddrs, config: &Config) -> Result<Self> {
+        let (address, config) = (address.to_owned_addrs(), config.clone());
         Self::new(unblock(move |_| crate::Listener::bind(address, &config)).await?)
     }
 
@@ -36,6 +32,16 @@ impl Listener {
         Ok(Self(registered?.dropped_in_place()))
     }
 
+    /// The address that it listens at, with the port that it got.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.0.local_addr()
+    }
+
+    /// The provider that it listens on.
+    pub fn provider(&self) -> Provider {
+        self.0.provider()
+    }
+
     /// Waits for a client to ask to connect. Cancel-safe: a dropped future has taken no request.
     ///
     /// # Errors
@@ -47,20 +53,13 @@ impl Listener {
     }
 }
 
-impl Deref for Listener {
-    type Target = crate::Listener;
-
-    fn deref(&self) -> &Self::Target {
-        &self.0
-    }
-}
-
 /// A [`ConnectRequest`](crate::ConnectRequest) whose waits are async. Dropping it rejects the client.
 #[derive(Debug)]
 pub struct ConnectRequest(crate::ConnectRequest);
 
 impl ConnectRequest {
-    post_recv_method!();
+    forward_post_recv!(ConnectRequest);
+    forward! { ConnectRequest: fn configure(config: &Config) -> Result<()>; }
 
     /// Accepts, and waits for the client to confirm. On an iWARP device it also waits for the
     /// client's first message, for up to 100 ms, since this side may not send before that. So
@@ -106,11 +105,8 @@ impl Connector {
     /// # Errors
     ///
     /// As [the blocking call](crate::Connector::resolve).
-    pub async fn resolve(
-        address: impl ToSocketAddrs + Debug + Send + 'static,
-        config: &Config,
-    ) -> Result<Self> {
-        let config = config.clone();
+    pub async fn resolve(address: impl ToOwnedAddrs, config: &Config) -> Result<Self> {
+        let (address, config) = (address.to_owned_addrs(), config.clone());
         unblock(move |canceller| {
             let mut connector =
                 crate::Connector::resolve(address, &config.clone().canceller(canceller))?;
@@ -120,7 +116,8 @@ impl Connector {
         .await
     }
 
-    post_recv_method!();
+    forward_post_recv!(Connector);
+    forward! { Connector: fn configure(config: &Config) -> Result<()>; }
 
     /// Connects. The future owns the connector, so dropping it gives the attempt up.
     ///
@@ -150,17 +147,18 @@ impl Connector {
 
 macro_rules! dereference {
     ($($name:ident),*) => {$(
+        impl $name {
+            fn get_mut(&mut self) -> &mut crate::$name {
+                &mut self.0
+            }
+        }
+
+        /// No call that takes `&self` blocks.
         impl Deref for $name {
             type Target = crate::$name;
 
             fn deref(&self) -> &Self::Target {
                 &self.0
-            }
-        }
-
-        impl DerefMut for $name {
-            fn deref_mut(&mut self) -> &mut Self::Target {
-                &mut self.0
             }
         }
     )*};

@@ -5,11 +5,8 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 
 use super::Core;
-use crate::link::DeviceLink;
-use crate::protocol::{Outgoing, Session};
+use crate::protocol::Outgoing;
 use crate::{Canceller, Error, Result};
-
-type Live = Session<DeviceLink>;
 
 /// A connection, or a half of one.
 pub(crate) trait Driver {
@@ -65,12 +62,12 @@ pub(crate) trait Driver {
     }
 
     #[inline(always)]
-    fn block_sending(
+    fn block_sending<T>(
         &mut self,
         doing: &'static str,
         timeout: Option<Duration>,
-        mut step: impl FnMut(&mut Live) -> Result<()>,
-    ) -> Result<()> {
+        mut step: impl FnMut(&mut Core) -> Result<T>,
+    ) -> Result<T> {
         self.block(doing, timeout, |core| core.sending(&mut step))
     }
 
@@ -80,10 +77,10 @@ pub(crate) trait Driver {
         &mut self,
         mut message: Outgoing<'_>,
         timeout: Option<Duration>,
-        step: impl Fn(&mut Live, &mut Outgoing<'_>) -> Result<()>,
+        step: impl Fn(&mut Core, &mut Outgoing<'_>) -> Result<()>,
     ) -> Result<()> {
         let doing = "waiting for the peer to take a message";
-        self.block_sending(doing, timeout, |session| step(session, &mut message))
+        self.block_sending(doing, timeout, |core| step(core, &mut message))
             .inspect_err(|_| self.with_core(|core| core.session.withdraw(&message)))
     }
 
@@ -91,12 +88,12 @@ pub(crate) trait Driver {
     fn try_submit(
         &mut self,
         mut message: Outgoing<'_>,
-        step: impl Fn(&mut Live, &mut Outgoing<'_>) -> Result<()>,
+        step: impl Fn(&mut Core, &mut Outgoing<'_>) -> Result<()>,
     ) -> Result<()> {
         self.with_core(|core| {
-            core.sending(|session| {
-                let outcome = step(session, &mut message);
-                session.adopt(&message, outcome)
+            core.sending(|core| {
+                let outcome = step(core, &mut message);
+                core.session.adopt(&message, outcome)
             })
         })
     }
@@ -108,7 +105,7 @@ pub(crate) trait Driver {
         self.block("waiting for a message", timeout, |core| {
             match std::mem::take(&mut is_first) && core.session.awaits_reply() {
                 true => Err(Error::WouldBlock),
-                false => core.session.try_recv(),
+                false => core.try_recv(),
             }
         })
     }

@@ -2,8 +2,11 @@
 
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
+
+use super::burst::{Burst, Plan};
 use crate::link::DeviceLink;
-use crate::protocol::Session;
+use crate::protocol::{Outgoing, Session};
 use crate::{Error, Interest, Result, Stats};
 
 /// How long nothing must have been sent before a busy connection's memory is given back.
@@ -11,6 +14,7 @@ const QUIET: Duration = Duration::from_secs(1);
 
 pub(crate) struct Core {
     pub session: Session<DeviceLink>,
+    burst: Burst,
     /// The link's progress when a sending call was last turned away.
     refused_at: Option<u64>,
     /// When to rest, unless the session's sending mark has changed by then.
@@ -21,6 +25,7 @@ impl Core {
     pub fn new(session: Session<DeviceLink>) -> Self {
         Self {
             session,
+            burst: Burst::default(),
             refused_at: None,
             rest: None,
         }
@@ -35,13 +40,84 @@ impl Core {
 
     /// Runs a sending step, so that [`Interest::SEND`] can tell when to repeat it.
     #[inline(always)]
-    pub fn sending<T>(
-        &mut self,
-        step: impl FnOnce(&mut Session<DeviceLink>) -> Result<T>,
-    ) -> Result<T> {
-        let outcome = step(&mut self.session);
+    pub fn sending<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let outcome = step(self);
         if let Err(Error::WouldBlock) = outcome {
             self.refused_at = Some(self.session.link.progress);
+        }
+        outcome
+    }
+
+    /// As [`Session::send`], but in a burst the message may be gathered with others.
+    #[inline(always)]
+    pub fn send(&mut self, message: &mut Outgoing<'_>) -> Result<()> {
+        match self.burst.begins_run() {
+            true => self.session.send(message),
+            false => self.send_in_run(message),
+        }
+    }
+
+    #[inline(never)]
+    fn send_in_run(&mut self, message: &mut Outgoing<'_>) -> Result<()> {
+        let plan = self.burst.plan(message.length(), Instant::now);
+        if plan == Plan::Gather {
+            return self.session.gather(message);
+        }
+        let start = (plan == Plan::Time).then(Instant::now);
+        self.session.send(message)?;
+        match start {
+            Some(start) => self.burst.timed(start, Instant::now()),
+            None => self.session.link.notice_departure(),
+        }
+        Ok(())
+    }
+
+    /// Whether `send` may have left messages in the frame, which someone has to see to.
+    #[inline(always)]
+    pub fn is_gathering(&self) -> bool {
+        self.burst.is_gathering()
+    }
+
+    /// Reads no frame, so it takes nothing that a sleeper waits for. A failure is kept for the next
+    /// call, and ends the link, which wakes them.
+    pub fn send_gathered(&mut self) {
+        self.burst.stop_gathering();
+        if self.session.has_packed() {
+            self.session.send_all_due();
+        }
+    }
+
+    /// Sends, as a message, as much of `bytes` as one frame takes now, and returns how much.
+    pub fn send_some(&mut self, bytes: &[u8]) -> Result<usize> {
+        let bytes = &bytes[..self.session.open_for(bytes.len())?];
+        let mut message = bytes.into();
+        let outcome = self.send(&mut message);
+        self.session.adopt(&message, outcome).map(|()| bytes.len())
+    }
+
+    #[inline]
+    pub fn feed(&mut self, message: &mut Outgoing<'_>) -> Result<()> {
+        self.session.feed(message)
+    }
+
+    #[inline]
+    pub fn try_flush(&mut self) -> Result<()> {
+        self.session.try_flush()
+    }
+
+    pub fn try_finish(&mut self) -> Result<()> {
+        self.session.try_finish()
+    }
+
+    pub fn try_close(&mut self) -> Result<()> {
+        self.session.try_close()
+    }
+
+    #[inline(always)]
+    pub fn try_recv(&mut self) -> Result<Option<Bytes>> {
+        let outcome = self.session.try_recv();
+        if !self.session.has_input() {
+            self.burst.end_run();
         }
         outcome
     }

@@ -6,7 +6,7 @@
 //! A half that spins takes the lock anew for each poll, and gives way to the other.
 
 use std::fmt;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -17,12 +17,12 @@ use rustix::io::Errno;
 
 use super::Core;
 use super::blocking::Driver;
+use super::keeper::Keeper;
 use super::lock::Lock;
-use crate::protocol::Session;
-use crate::{Canceller, Error, Interest, Result};
+use crate::{Canceller, Error, Interest, Result, ReuniteError};
 
 struct Shared {
-    core: Core,
+    core: Keeper,
     /// The send half's, then the receive half's.
     bells: [Bell; 2],
 }
@@ -88,9 +88,15 @@ impl Half {
         let Shared { core, bells } = &mut *self.shared.lock();
         let ours = usize::from(self.interest.is_recv());
         bells[ours].asleep_at = None;
-        let outcome = call(core, &mut bells[ours]);
-        bells[1 - ours].ring_if_behind(core.session.link.progress);
-        outcome
+        core.with(|core| {
+            let outcome = call(core, &mut bells[ours]);
+            bells[1 - ours].ring_if_behind(core.session.link.progress);
+            outcome
+        })
+    }
+
+    fn inspect<T>(&self, look: impl FnOnce(&Core) -> T) -> T {
+        self.shared.lock().core.inspect(look)
     }
 
     fn prepare(&self) -> Result<bool> {
@@ -112,7 +118,7 @@ impl Half {
         match self.prepare() {
             Ok(true) => {}
             // The step that follows says best what the end means for it.
-            Err(error) if self.shared.lock().core.session.ended().is_none() => return Err(error),
+            Err(error) if self.inspect(|core| core.session.ended().is_none()) => return Err(error),
             _ => return Ok(()),
         }
         let cancel = canceller.map_or(self.descriptor.as_fd(), AsFd::as_fd);
@@ -128,11 +134,11 @@ impl Half {
     }
 }
 
-pub(super) fn split(core: Core, canceller: Option<Canceller>) -> Result<(SendHalf, RecvHalf)> {
-    let endpoint = core.session.link.endpoint.as_fd()?;
+pub(super) fn split(core: Keeper, canceller: Option<Canceller>) -> Result<(SendHalf, RecvHalf)> {
+    let endpoint = core.get().session.link.endpoint.as_fd()?;
     let ((send_bell, send_fd), (recv_bell, recv_fd)) = (Bell::new(endpoint)?, Bell::new(endpoint)?);
     let bells = [send_bell, recv_bell];
-    let spin = core.session.link.endpoint.spin_policy();
+    let spin = core.get().session.link.endpoint.spin_policy();
     let shared = Arc::new(Lock::new(Shared { core, bells }));
     let half = |interest, descriptor| Half {
         shared: shared.clone(),
@@ -151,14 +157,7 @@ pub(super) fn split(core: Core, canceller: Option<Canceller>) -> Result<(SendHal
 macro_rules! half {
     ($name:ident) => {
         impl $name {
-            /// This half's descriptor for an outside event loop: see
-            /// [`Connection::as_fd`](crate::Connection::as_fd). The other half may go on being
-            /// used during a sleep.
-            pub fn as_fd(&self) -> BorrowedFd<'_> {
-                self.half.descriptor.as_fd()
-            }
-
-            /// Says whether it is safe to sleep on [`as_fd`](Self::as_fd): see
+            /// Says whether it is safe to sleep on [`as_fd`](AsFd::as_fd): see
             /// [`Connection::prepare_to_wait`](crate::Connection::prepare_to_wait). Never blocks.
             ///
             /// # Errors
@@ -176,7 +175,22 @@ macro_rules! half {
             }
 
             fn inspect<T>(&self, look: impl FnOnce(&Core) -> T) -> T {
-                look(&self.half.shared.lock().core)
+                self.half.inspect(look)
+            }
+        }
+
+        /// This half's descriptor for an outside event loop: see
+        /// [`Connection::as_fd`](crate::Connection::as_fd). The other half may go on being used
+        /// during a sleep.
+        impl AsFd for $name {
+            fn as_fd(&self) -> BorrowedFd<'_> {
+                self.half.descriptor.as_fd()
+            }
+        }
+
+        impl AsRawFd for $name {
+            fn as_raw_fd(&self) -> RawFd {
+                self.as_fd().as_raw_fd()
             }
         }
 
@@ -214,6 +228,17 @@ macro_rules! half {
 ///
 /// Dropping it does not [`finish`](Self::finish): the peer learns nothing until the other half
 /// has gone too.
+///
+/// ```
+#[doc = connected!()]
+/// let (mut sender, mut receiver) = client.split()?;
+/// let sending = std::thread::spawn(move || sender.send("ping").map(|()| sender));
+/// # let ping = server.recv()?.unwrap();
+/// # server.send(ping)?;
+/// assert_eq!(receiver.recv()?.unwrap(), "ping");
+/// sending.join().unwrap()?.reunite(receiver)?.close()?;
+/// # Ok::<_, Box<dyn std::error::Error>>(())
+/// ```
 pub struct SendHalf {
     half: Half,
     canceller: Option<Canceller>,
@@ -228,20 +253,25 @@ impl SendHalf {
     /// # Errors
     ///
     /// Both halves, if they are of different connections.
-    pub fn reunite(self, other: RecvHalf) -> Result<crate::Connection, (Self, RecvHalf)> {
+    pub fn reunite(
+        self,
+        other: RecvHalf,
+    ) -> Result<crate::Connection, ReuniteError<Self, RecvHalf>> {
         if !Arc::ptr_eq(&self.half.shared, &other.half.shared) {
-            return Err((self, other));
+            return Err(ReuniteError(self, other));
         }
         drop(other);
-        let shared = Arc::into_inner(self.half.shared).expect("there are two halves");
+        let Some(shared) = Arc::into_inner(self.half.shared) else {
+            unreachable!("there are only two halves");
+        };
         let shared = shared.into_inner();
-        Ok(crate::Connection::from_core(shared.core, self.canceller))
+        Ok(crate::Connection::from_parts(shared.core, self.canceller))
     }
 }
 
 half!(SendHalf);
 
-/// The receiving half of a [`Connection`](crate::Connection).
+/// The receiving half of a [`Connection`](crate::Connection). [`SendHalf`] has an example.
 ///
 /// If it is dropped first, the peer's messages gather up to the
 /// [backlog](Self::set_receive_backlog), and then the peer is paused.

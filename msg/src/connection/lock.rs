@@ -3,6 +3,12 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 
+/// Locks through poison: a connection must still end after a panic.
+#[inline]
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 pub(super) struct Lock<T> {
     mutex: Mutex<T>,
     /// The threads that are waiting for it. This is only a hint.
@@ -39,7 +45,7 @@ impl<T> Lock<T> {
     #[cold]
     fn wait(&self) -> MutexGuard<'_, T> {
         self.waiting.fetch_add(1, Relaxed);
-        let guard = self.mutex.lock().unwrap_or_else(PoisonError::into_inner);
+        let guard = lock(&self.mutex);
         self.waiting.fetch_sub(1, Relaxed);
         guard
     }

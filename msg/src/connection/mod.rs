@@ -2,10 +2,14 @@
 
 #[macro_use]
 mod methods;
+#[macro_use]
+mod send_methods;
 
 mod blocking;
+mod burst;
 mod core;
 mod halves;
+mod keeper;
 mod lock;
 mod stream;
 mod whole;
@@ -17,3 +21,6 @@ pub use whole::Connection;
 pub(crate) use self::core::Core;
 #[cfg(feature = "tokio")]
 pub(crate) use blocking::Driver;
+pub(crate) use lock::lock;
+#[cfg(feature = "tokio")]
+pub(crate) use methods::move_into;

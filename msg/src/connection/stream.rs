@@ -5,26 +5,28 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 
+use super::Core;
 use super::blocking::Driver;
-use crate::protocol::Session;
 use crate::{Connection, RecvHalf, Result, SendHalf};
-
-/// The most that one write takes. With its header it fills a frame, so it is never cut up.
-const LONGEST_WRITE: usize = (256 << 10) - 64;
 
 /// [`Read`] and [`Write`] over a [`Connection`] or one of its halves, for code that would use a
 /// TCP stream or rsockets.
 ///
-/// Each write is sent at once, as a message; put a [`BufWriter`](io::BufWriter) around many small
-/// ones. A read returns 0 only after the peer has [finished](Connection::finish), and any other
-/// end is an error. Errors hold an [`Error`](crate::Error).
+/// A write [sends](Connection::send) what fits in one work request, and needs no flush.
+/// A read returns 0 only
+/// after the peer has [finished](Connection::finish), and any other end is an error.
+/// Errors hold an [`Error`](crate::Error).
 ///
-/// ```no_run
-/// # fn main() -> std::io::Result<()> {
-/// let mut stream = rdma_msg::ByteStream::new(rdma_msg::connect("server:7471")?);
-/// std::io::copy(&mut std::io::stdin(), &mut stream)?;
-/// stream.into_inner().close()?;
-/// # Ok(()) }
+/// ```
+#[doc = connected!()]
+/// use std::io::Write;
+/// use rdma_msg::ByteStream;
+///
+/// let (mut writer, mut reader) = (ByteStream::new(client), ByteStream::new(server));
+/// write!(writer, "{} + {}", 1, 2)?;
+/// writer.into_inner().close()?;
+/// assert_eq!(std::io::read_to_string(&mut reader)?, "1 + 2");
+/// # Ok::<_, Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Debug)]
 #[doc(alias("rsocket", "rread", "rwrite"))]
@@ -132,17 +134,20 @@ macro_rules! writing {
     ($inner:ty) => {
         impl Write for ByteStream<$inner> {
             fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-                let most = LONGEST_WRITE.min(self.inner.max_message_size()).max(1);
-                let message = &bytes[..bytes.len().min(most)];
-                if !message.is_empty() {
-                    (self.inner).submit(message.into(), self.write_timeout, Session::send)?;
+                if bytes.is_empty() {
+                    return Ok(0);
                 }
-                Ok(message.len())
+                let write = |core: &mut Core| core.send_some(bytes);
+                Ok((self.inner).block_sending(
+                    "waiting for the peer to read",
+                    self.write_timeout,
+                    write,
+                )?)
             }
 
             fn flush(&mut self) -> io::Result<()> {
                 let timeout = self.write_timeout;
-                Ok((self.inner).block_sending("flushing", timeout, Session::try_flush)?)
+                Ok((self.inner).block_sending("flushing", timeout, Core::try_flush)?)
             }
         }
     };

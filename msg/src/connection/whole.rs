@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 
 use super::blocking::Driver;
+use super::keeper::Keeper;
 use super::{Core, RecvHalf, SendHalf};
 use crate::link::DeviceLink;
 use crate::protocol::Session;
@@ -14,8 +15,8 @@ use crate::{Canceller, Config, Error, Interest, Result};
 
 /// One end of a connection that carries whole messages, once and in order.
 ///
-/// It comes from [`connect`](crate::connect) or a [`Listener`](crate::Listener). There is no
-/// thread behind it: credits are granted, and the peer's end is noticed, in your calls.
+/// It comes from [`connect`](crate::connect) or a [`Listener`](crate::Listener). Credits are
+/// granted, and the peer's end is noticed, in your calls: no thread does that in between.
 ///
 /// # The end
 ///
@@ -26,37 +27,39 @@ use crate::{Canceller, Config, Error, Interest, Result};
 ///
 /// # In an outside event loop
 ///
-/// ```no_run
-/// # use rdma_msg::{Connection, Error, Result};
+/// ```
+#[doc = connected!()]
+/// # use rdma_msg::Error;
 /// # fn sleep_until_readable(_: std::os::fd::BorrowedFd<'_>) {}
-/// # fn example(connection: &mut Connection) -> Result<()> {
+/// # client.send("hello").and_then(|()| client.finish())?;
+/// # let mut connection = server;
 /// loop {
 ///     match connection.try_recv() {
 ///         Ok(Some(message)) => println!("{} bytes", message.len()),
-///         Ok(None) => return Ok(()),
+///         Ok(None) => break,
 ///         Err(Error::WouldBlock) => {
 ///             if connection.prepare_to_wait()? {
 ///                 sleep_until_readable(connection.as_fd()?);
 ///             }
 ///         }
-///         Err(error) => return Err(error),
+///         Err(error) => return Err(error.into()),
 ///     }
 /// }
-/// # }
+/// # Ok::<_, Box<dyn std::error::Error>>(())
 /// ```
 pub struct Connection {
-    core: Box<Core>,
+    core: Keeper,
     canceller: Option<Canceller>,
 }
 
 impl Connection {
     pub(crate) fn new(session: Session<DeviceLink>, config: &Config) -> Self {
-        Self::from_core(Core::new(session), config.canceller.clone())
+        Self::from_parts(Keeper::new(Core::new(session)), config.canceller.clone())
     }
 
-    pub(super) fn from_core(core: Core, canceller: Option<Canceller>) -> Self {
+    pub(super) fn from_parts(core: Keeper, canceller: Option<Canceller>) -> Self {
         let mut connection = Self {
-            core: Box::new(core),
+            core,
             canceller: None,
         };
         connection.set_canceller(canceller);
@@ -96,7 +99,7 @@ impl Connection {
     ///
     /// As `close`, and `WouldBlock`.
     pub fn try_close(&mut self) -> Result<()> {
-        self.core.sending(Session::try_close)
+        self.core.with(|core| core.sending(Core::try_close))
     }
 
     /// Splits it for two threads. Neither half's waits hold the other up. The connection lasts
@@ -106,7 +109,7 @@ impl Connection {
     ///
     /// [`Error::Transport`] if the process has run out of descriptors.
     pub fn split(self) -> Result<(SendHalf, RecvHalf)> {
-        super::halves::split(*self.core, self.canceller)
+        super::halves::split(self.core, self.canceller)
     }
 
     /// One descriptor for an outside event loop, made on first use and the same ever after.
@@ -119,7 +122,7 @@ impl Connection {
     ///
     /// [`Error::Transport`] if the process has run out of descriptors.
     pub fn as_fd(&self) -> Result<BorrowedFd<'_>> {
-        Ok(self.core.session.link.endpoint.as_fd()?)
+        Ok(self.endpoint().as_fd()?)
     }
 
     /// Sends what was fed or is unfinished, takes in what has arrived, and says whether it is safe
@@ -144,57 +147,62 @@ impl Connection {
     ///
     /// As `prepare_to_wait`. Messages that have gathered can still be received.
     pub fn prepare_to_wait_for(&mut self, interest: Interest) -> Result<bool> {
-        self.core.prepare(interest)
+        self.core.with(|core| core.prepare(interest))
     }
 
     common_methods!();
 
     /// Lets `canceller`, and no other, stop this value's blocking calls.
     pub fn set_canceller(&mut self, canceller: Option<Canceller>) {
-        (self.core.session.link.endpoint).set_canceller(canceller.clone());
+        let copy = canceller.clone();
+        self.core
+            .with(|core| core.session.link.endpoint.set_canceller(copy));
         self.canceller = canceller;
     }
 
     pub(crate) fn endpoint(&self) -> &rdma_cm::Endpoint {
-        &self.core.session.link.endpoint
+        &self.core.get().session.link.endpoint
     }
 
     pub(crate) fn has_ended(&self) -> bool {
-        self.core.session.ended().is_some()
+        self.inspect(|core| core.session.ended().is_some())
     }
 
     #[cfg(feature = "tokio")]
     pub(crate) fn has_peer_finished(&self) -> bool {
-        self.core.session.has_peer_finished()
+        self.inspect(|core| core.session.has_peer_finished())
     }
 
     /// A number that changes whenever a call that was turned away might now succeed.
     #[cfg(feature = "tokio")]
     pub(crate) fn progress(&self) -> u64 {
-        self.core.session.link.progress
+        self.inspect(|core| core.session.link.progress)
     }
 
     /// What a drop does, without blocking. After `false`, sleep on the descriptor and repeat it.
     pub(crate) fn try_leave(&mut self) -> bool {
-        self.core.session.leave();
-        (self.core.session.link.endpoint.try_disconnect()).unwrap_or(true)
+        self.core.with(|core| {
+            core.session.leave();
+            core.session.link.endpoint.try_disconnect().unwrap_or(true)
+        })
     }
 
     fn close_within(mut self, timeout: Option<Duration>) -> Result<()> {
         let doing = "closing; the last messages may not have arrived";
-        self.block_sending(doing, timeout, Session::try_close)
+        self.block_sending(doing, timeout, Core::try_close)
             .inspect_err(|_| self.abort())
     }
 
+    #[inline]
     fn inspect<T>(&self, look: impl FnOnce(&Core) -> T) -> T {
-        look(&self.core)
+        self.core.inspect(look)
     }
 }
 
 impl Driver for Connection {
     #[inline(always)]
     fn with_core<T>(&mut self, call: impl FnOnce(&mut Core) -> T) -> T {
-        call(&mut self.core)
+        self.core.with(call)
     }
 
     #[inline]
@@ -204,7 +212,7 @@ impl Driver for Connection {
 
     #[inline(always)]
     fn wait(&mut self, deadline: Option<Instant>) -> Result<()> {
-        self.core.wait(deadline)
+        self.core.with(|core| core.wait(deadline))
     }
 }
 

@@ -25,7 +25,7 @@ impl Drop for Loan {
 
 /// One connection's part of the budget, which it returns when dropped.
 pub struct Share {
-    bytes: usize,
+    bytes: AtomicUsize,
     budget: usize,
 }
 
@@ -36,14 +36,14 @@ impl Share {
         let limit = getrlimit(Resource::Memlock).current.filter(|_| !exempt);
         let limit = limit.and_then(|limit| usize::try_from(limit).ok());
         Self {
-            bytes: 0,
+            bytes: AtomicUsize::new(0),
             budget: limit.unwrap_or(usize::MAX) / 2,
         }
     }
 
     /// The most that this share could be, given the others.
     pub fn reach(&self) -> usize {
-        (self.budget + self.bytes).saturating_sub(SPENT.load(Relaxed))
+        (self.budget + self.bytes.load(Relaxed)).saturating_sub(SPENT.load(Relaxed))
     }
 
     pub fn loan(&self, bytes: usize) -> Option<Loan> {
@@ -55,20 +55,20 @@ impl Share {
         SPENT.load(Relaxed) > self.budget
     }
 
-    pub fn grow(&mut self, bytes: usize) {
-        self.bytes += bytes;
+    pub fn grow(&self, bytes: usize) {
         SPENT.fetch_add(bytes, Relaxed);
+        self.bytes.fetch_add(bytes, Relaxed);
     }
 
-    pub fn shrink(&mut self, bytes: usize) {
-        let bytes = bytes.min(self.bytes);
-        self.bytes -= bytes;
-        SPENT.fetch_sub(bytes, Relaxed);
+    pub fn shrink(&self, bytes: usize) {
+        let less = |share: usize| Some(share.saturating_sub(bytes));
+        let (Ok(before) | Err(before)) = self.bytes.fetch_update(Relaxed, Relaxed, less);
+        SPENT.fetch_sub(bytes.min(before), Relaxed);
     }
 }
 
 impl Drop for Share {
     fn drop(&mut self) {
-        self.shrink(self.bytes);
+        self.shrink(usize::MAX);
     }
 }

@@ -1,16 +1,16 @@
 //! A connection's registered memory: a reserve that it always has, and more while it can.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use rdma_cm::{Access, Buffer, Domain, Region};
 
-use super::budget::{Loan, Share};
+use super::pool::Pool;
 use crate::Result;
 use crate::protocol::{Grant, Hello};
 
 /// After a refusal, this many requests pass before more memory is tried for again.
 const PATIENCE: u32 = 4096;
-/// The pool is trimmed when it grows while this much of it is unused.
-const SLACK: usize = 4 << 20;
 /// Up to this size, a trip through the pool and its lock costs more than reading the buffer.
 const LARGEST_SPARE: usize = 4096;
 
@@ -57,9 +57,7 @@ impl Reserve {
 
 /// The buffers beyond the reserve.
 pub struct Extra {
-    domain: Domain,
-    /// `None` where registering pins nothing.
-    share: Option<Share>,
+    pool: Arc<Pool>,
     in_use: usize,
     /// Small buffers of one size that were given back. They still count as in use.
     spares: Vec<Buffer>,
@@ -70,8 +68,7 @@ pub struct Extra {
 impl Extra {
     pub fn new(domain: &Domain) -> Self {
         Self {
-            share: domain.device().capabilities().pins_memory.then(Share::new),
-            domain: domain.clone(),
+            pool: Arc::new(Pool::new(domain)),
             in_use: 0,
             spares: Vec::new(),
             ceiling: None,
@@ -79,12 +76,12 @@ impl Extra {
     }
 
     pub fn pins(&self) -> bool {
-        self.share.is_some()
+        self.pool.pins()
     }
 
     /// About the most that could be in use at once.
     pub fn reach(&self) -> usize {
-        self.share.as_ref().map_or(usize::MAX, Share::reach)
+        self.pool.reach()
     }
 
     /// A buffer, unless the budget or the system refuses. Its capacity must be `release`d.
@@ -102,7 +99,7 @@ impl Extra {
                 return None;
             }
         }
-        let buffer = self.take_within_budget(capacity);
+        let buffer = self.pool.take(capacity, self.in_use);
         match buffer {
             Some(_) => self.in_use += capacity,
             None => {
@@ -112,19 +109,6 @@ impl Extra {
             }
         }
         buffer
-    }
-
-    fn take_within_budget(&mut self, capacity: usize) -> Option<Buffer> {
-        let before = self.domain.pinned_bytes();
-        let buffer = self.domain.alloc(capacity);
-        if !self.account(before) {
-            return buffer.ok();
-        }
-        let is_overdrawn = |extra: &Self| extra.share.as_ref().is_some_and(Share::is_overdrawn);
-        if is_overdrawn(self) || (self.pins() && before > 2 * self.in_use + SLACK) {
-            self.trim();
-        }
-        buffer.ok().filter(|_| !is_overdrawn(self))
     }
 
     pub fn release(&mut self, capacity: usize) {
@@ -154,48 +138,30 @@ impl Extra {
     /// Releases `buffer` to the user, unless users already hold too much pinned memory.
     pub fn lend(&mut self, buffer: Buffer) -> Result<Bytes, Buffer> {
         let capacity = buffer.capacity();
-        let _loan = match self.share.as_ref().map(|share| share.loan(capacity)) {
-            Some(None) => return Err(buffer),
-            loan => loan.flatten(),
-        };
-        self.release(capacity);
-        Ok(Bytes::from_owner(Lent { buffer, _loan }))
+        self.pool.lend(buffer).inspect(|_| self.release(capacity))
     }
 
     /// Unpins what is not in use.
     pub fn trim(&mut self) {
         self.drop_spares();
-        let before = self.domain.pinned_bytes();
-        self.domain.trim();
-        self.account(before);
+        self.pool.trim();
     }
 
-    /// Books the change since `before` bytes were pinned, and says whether it was a growth.
-    fn account(&mut self, before: usize) -> bool {
-        let after = self.domain.pinned_bytes();
-        match &mut self.share {
-            Some(share) if after > before => share.grow(after - before),
-            Some(share) if after < before => share.shrink(before - after),
-            _ => {}
-        }
-        after > before
+    /// As `trim`, and until `wake` so is each lent buffer that comes back.
+    pub fn rest(&mut self) {
+        self.pool.set_resting(true);
+        self.trim();
+    }
+
+    #[inline]
+    pub fn wake(&mut self) {
+        self.pool.set_resting(false);
     }
 }
 
 impl Drop for Extra {
     /// A message that the user keeps also keeps the domain, but should not keep its pool.
     fn drop(&mut self) {
-        self.trim();
-    }
-}
-
-struct Lent {
-    buffer: Buffer,
-    _loan: Option<Loan>,
-}
-
-impl AsRef<[u8]> for Lent {
-    fn as_ref(&self) -> &[u8] {
-        &self.buffer
+        self.rest();
     }
 }

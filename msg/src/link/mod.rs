@@ -3,6 +3,7 @@
 mod budget;
 mod device;
 mod memory;
+mod pool;
 
 pub(crate) use device::DeviceLink;
 pub(crate) use memory::Reserve;
@@ -23,6 +24,7 @@ pub(crate) fn settings(config: &Config) -> rdma_cm::Config {
         .initiator_depth(2)
         .responder_resources(2)
         .datagram(false)
+        .shared_receive_queue(None)
         .solicited_only(false);
     match &config.canceller {
         Some(canceller) => settings.canceller(canceller),

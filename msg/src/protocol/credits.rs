@@ -23,6 +23,8 @@ pub struct Credits {
     count: u8,
     /// How many of the oldest may take a body.
     unheld: u8,
+    /// The size of the last one that was spent.
+    last_order: u8,
 }
 
 impl Credits {
@@ -44,6 +46,10 @@ impl Credits {
 
     pub fn count(&self) -> u8 {
         self.count
+    }
+
+    pub fn last_order(&self) -> u8 {
+        self.last_order
     }
 
     /// Whether a message could still go after one more frame.
@@ -68,6 +74,7 @@ impl Credits {
     pub fn spend(&mut self) {
         self.count -= 1;
         self.unheld = self.unheld.saturating_sub(1);
+        self.last_order = self.runs[0].order;
         self.runs[0].count -= 1;
         if self.runs[0].count == 0 {
             self.runs.pop_front();

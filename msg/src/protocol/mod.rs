@@ -2,7 +2,10 @@
 //! the world only through a [`Link`], so tests can join two with simulated ones.
 
 mod credits;
+mod ending;
+mod framing;
 mod inbox;
+mod outgoing;
 mod receiving;
 mod sending;
 mod session;
@@ -10,6 +13,7 @@ mod session;
 #[cfg_attr(fuzzing, allow(dead_code))]
 pub(crate) mod simulation;
 mod sizing;
+mod stats;
 #[cfg(test)]
 mod tests;
 mod wire;
@@ -18,9 +22,9 @@ use std::ops::Deref;
 
 use bytes::Bytes;
 
-pub(crate) use sending::{Outgoing, Piece};
+pub(crate) use outgoing::{Outgoing, Piece};
 pub(crate) use session::Session;
-pub use session::Stats;
+pub use stats::Stats;
 pub(crate) use wire::{Grant, Hello, MAX_CREDITS};
 
 use crate::Result;
@@ -53,6 +57,9 @@ pub(crate) trait Link {
 
     /// Whether a frame of `length` bytes can go without a call of `reserve`.
     fn needs_no_reserve(&self, length: usize) -> bool;
+
+    /// Whether the next frame, once reserved for, is sure not to have to wait.
+    fn has_room(&mut self) -> bool;
 
     /// Sends `head` and `tail` as one frame, leaving `head` as it was. A frame with a body must
     /// have been reserved for, if it needs that.

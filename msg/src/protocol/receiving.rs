@@ -106,6 +106,10 @@ impl<L: Link> Session<L> {
         let outcome = match self.link.receive() {
             Ok(None) => return false,
             Ok(Some(frame)) => self.digest(frame),
+            // That is how the link reports our own abort, after a post has failed.
+            Err(closed @ Error::Transport(rdma_cm::Error::Closed)) => {
+                self.check_unbroken().and(Err(closed))
+            }
             Err(error) => Err(error),
         };
         if self.discarding {

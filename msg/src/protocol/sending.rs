@@ -1,53 +1,11 @@
-//! From messages to frames: packing small ones, and cutting large ones up.
+//! The sending calls: each takes a message whole or not at all, and keeps them in order.
 
 use bytes::Bytes;
 
 use super::session::Finish;
 use super::wire::{Grant, Header, PREFIX, Wish, prefix};
-use super::{Link, Session};
+use super::{Link, Outgoing, Piece, Session};
 use crate::{Error, Result};
-
-/// The longest frame of packed messages.
-const PACK: usize = 64 << 10;
-
-/// Some bytes of a message.
-#[derive(Clone, Copy)]
-pub struct Piece<'a> {
-    pub bytes: &'a [u8],
-    /// What they are a part of, if a link may keep them instead of copying.
-    pub owner: Option<&'a Bytes>,
-}
-
-impl Piece<'_> {
-    pub const EMPTY: Self = Piece {
-        bytes: &[],
-        owner: None,
-    };
-}
-
-/// A message on its way out, over as many calls as that takes.
-pub struct Outgoing<'a> {
-    message: Piece<'a>,
-    /// How much has gone. A first frame always takes some, or all.
-    sent: usize,
-}
-
-impl<'a> From<&'a [u8]> for Outgoing<'a> {
-    #[inline]
-    fn from(bytes: &'a [u8]) -> Self {
-        let message = Piece { bytes, owner: None };
-        Self { message, sent: 0 }
-    }
-}
-
-impl<'a> From<&'a Bytes> for Outgoing<'a> {
-    #[inline]
-    fn from(bytes: &'a Bytes) -> Self {
-        let owner = Some(bytes);
-        let message = Piece { bytes, owner };
-        Self { message, sent: 0 }
-    }
-}
 
 impl<L: Link> Session<L> {
     /// Sends as much of `message` as can go. After `WouldBlock`, call this again or `withdraw`.
@@ -68,7 +26,7 @@ impl<L: Link> Session<L> {
             && bytes.len() <= self.max_message_size
             && self.broken.is_none()
             && self.finish == Finish::No
-            && self.unfinished.is_none()
+            && !self.mid_message
             && !self.has_packed()
             && !self.window.is_low()
             && (self.peer_wish == Wish::BASE || !self.window.is_used())
@@ -98,29 +56,48 @@ impl<L: Link> Session<L> {
     /// As `send`, but a small message may wait for others to share its frame.
     #[inline]
     pub fn feed(&mut self, message: &mut Outgoing<'_>) -> Result<()> {
-        self.submit(message, Self::pack)
+        self.submit(message, |session, message| session.pack(message, |_| true))
     }
 
-    /// Sends, as a message, as much of `bytes` as one frame takes now, and returns how much.
-    #[cfg(feature = "tokio")]
-    pub fn send_some(&mut self, bytes: &[u8]) -> Result<usize> {
+    /// As `feed`, but the message waits only if a flush is sure to get it out, whenever that comes.
+    #[inline]
+    pub fn gather(&mut self, message: &mut Outgoing<'_>) -> Result<()> {
+        self.submit(message, |session, message| {
+            session.pack(message, L::has_room)
+        })
+    }
+
+    /// How long a message of up to `length` bytes can be, if it is to go in one frame now.
+    pub fn open_for(&mut self, length: usize) -> Result<usize> {
         const OVERHEAD: usize = Header::SIZE + PREFIX;
-        let wanted = OVERHEAD + bytes.len().min(self.max_message_size.max(1));
+        let wanted = OVERHEAD + length.min(self.max_message_size.max(1));
+        if wanted <= Grant::BASE.size()
+            || (self.has_packed() && self.frame.len() + wanted - Header::SIZE <= self.frame_room)
+        {
+            return Ok(wanted - OVERHEAD);
+        }
+        self.withdraw_unowned();
         self.with_fresh_credits(|session| {
             session.flush()?;
             session.demand.need(wanted);
             session.open_frame(wanted)
         })?;
-        let bytes = &bytes[..self.frame_room.min(wanted) - OVERHEAD];
-        let mut message = bytes.into();
-        let outcome = self.send(&mut message);
-        self.adopt(&message, outcome).map(|()| bytes.len())
+        Ok(self.frame_room.min(wanted) - OVERHEAD)
     }
 
     /// Gives up on `message`. The peer will drop what it has of it.
     #[cold]
     pub fn withdraw(&mut self, message: &Outgoing<'_>) {
         if message.sent > 0 {
+            self.withdraw_unowned();
+        }
+    }
+
+    /// Between two messages: withdraws a part whose rest nobody has. A caller that was leaked in
+    /// the middle of a message, as a future can be, has not done that itself.
+    #[inline]
+    fn withdraw_unowned(&mut self) {
+        if self.mid_message && self.unfinished.is_none() {
             (self.mid_message, self.withdraw_due) = (false, true);
             self.send_notices();
         }
@@ -148,6 +125,7 @@ impl<L: Link> Session<L> {
 
     /// Succeeds once the link has been handed the end, too.
     pub fn try_finish(&mut self) -> Result<()> {
+        self.withdraw_unowned();
         if self.finish == Finish::No {
             self.finish = Finish::Due;
         }
@@ -175,6 +153,9 @@ impl<L: Link> Session<L> {
         if self.finish != Finish::No {
             return Err(Error::Finished);
         }
+        if message.sent == 0 {
+            self.withdraw_unowned();
+        }
         self.with_fresh_credits(|session| {
             session.push_unfinished()?;
             step(session, message)
@@ -198,7 +179,7 @@ impl<L: Link> Session<L> {
         }
         // Even if grants are waiting: in a shallow window they are a frame for every few messages.
         if self.is_short_of_credits() {
-            self.demand.stalled();
+            self.demand.stalled(self.credits.last_order());
         }
         while self.read_frame() {}
         self.send_notices();
@@ -208,7 +189,7 @@ impl<L: Link> Session<L> {
             self.check_unbroken()?;
             if self.is_short_of_credits() && !std::mem::replace(&mut self.stalled, true) {
                 self.stats.credit_stalls += 1;
-                self.demand.stalled();
+                self.demand.stalled(self.credits.last_order());
             }
         }
         outcome
@@ -236,7 +217,7 @@ impl<L: Link> Session<L> {
     }
 
     #[inline]
-    pub(super) fn has_packed(&self) -> bool {
+    pub fn has_packed(&self) -> bool {
         self.frame.len() > Header::SIZE
     }
 
@@ -261,69 +242,5 @@ impl<L: Link> Session<L> {
         let sent = message.sent;
         self.unfinished = outcome.is_err().then_some((bytes, sent));
         outcome
-    }
-
-    #[inline]
-    fn pack(&mut self, message: &mut Outgoing<'_>) -> Result<()> {
-        let bytes = message.message.bytes;
-        let fits =
-            |session: &Self| session.frame.len() + PREFIX + bytes.len() <= session.frame_room;
-        if !self.has_packed() || !fits(self) {
-            if message.sent > 0 || bytes.len() > PACK / 4 {
-                return self.push(message);
-            }
-            if self.has_packed() {
-                let batch = (self.batch + self.frame.len()).min(PACK);
-                self.demand.need((2 * batch).min(PACK));
-                self.emit(Piece::EMPTY, false)?;
-                self.batch = batch;
-            }
-            self.open_frame(PACK)?;
-            if !fits(self) {
-                return self.push(message);
-            }
-        }
-        self.frame.extend_from_slice(&prefix(bytes.len()));
-        self.frame.extend_from_slice(bytes);
-        Ok(())
-    }
-
-    /// Sends frames until `message` has gone. The first takes along what was fed, if it all fits.
-    #[inline]
-    fn push(&mut self, message: &mut Outgoing<'_>) -> Result<()> {
-        let Piece { bytes, owner } = message.message;
-        if self.has_packed() && self.frame.len() + PREFIX + bytes.len() > self.frame_room {
-            self.emit(Piece::EMPTY, false)?;
-        }
-        self.demand.need(Header::SIZE + PREFIX + bytes.len());
-        loop {
-            let (rest, packed) = (&bytes[message.sent..], self.frame.len());
-            let lead = if message.sent == 0 { PREFIX } else { 0 };
-            if !self.has_packed() {
-                self.open_frame(packed + lead + rest.len())?;
-            }
-            self.frame.extend_from_slice(&prefix(bytes.len())[..lead]);
-            let taken = rest.len().min(self.frame_room - self.frame.len());
-            let more = taken < rest.len();
-            let bytes = &rest[..taken];
-            (self.emit(Piece { bytes, owner }, more))
-                .inspect_err(|_| self.frame.truncate(packed))?;
-            message.sent += taken;
-            if !more {
-                return Ok(());
-            }
-        }
-    }
-
-    /// Makes sure of a credit and of memory for a frame of up to `length` bytes.
-    #[inline]
-    fn open_frame(&mut self, length: usize) -> Result<()> {
-        self.check_unbroken()?;
-        let Some(room) = self.credits.room() else {
-            return Err(Error::WouldBlock);
-        };
-        let reserved = self.link.reserve(length.min(room));
-        self.frame_room = self.note(reserved)?;
-        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! One side of a connection: its state, the frames that it emits, and its end.
+//! One side of a connection: its state, and the frames that it emits.
 
 use bytes::Bytes;
 
@@ -6,30 +6,8 @@ use super::credits::{Credits, FEWEST, Window};
 use super::inbox::Inbox;
 use super::sizing::{Demand, window_for};
 use super::wire::{Grant, Header, Hello, Wish};
-use super::{Link, Piece};
+use super::{Link, Piece, Stats};
 use crate::{Error, Result};
-
-/// A connection's counters.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Stats {
-    /// Messages that a send or feed has accepted.
-    pub messages_sent: u64,
-    /// The bytes in them.
-    pub bytes_sent: u64,
-    /// Messages that a receive has returned.
-    pub messages_received: u64,
-    /// The bytes in them.
-    pub bytes_received: u64,
-    /// RDMA Sends, including those that only grant credits.
-    pub frames_sent: u64,
-    /// The peer's Sends that have been read.
-    pub frames_received: u64,
-    /// How often sending had to stop until the peer granted more credits.
-    pub credit_stalls: u64,
-    /// The memory that is registered now. The soft provider does not really pin it.
-    pub pinned_bytes: usize,
-}
 
 /// How far one direction has come to its end.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -82,7 +60,7 @@ pub struct Session<L> {
     pub(super) acknowledge: bool,
     /// Why nothing more will arrive.
     pub(super) ended: Option<Error>,
-    closed: bool,
+    pub(super) closed: bool,
 }
 
 impl<L: Link> Session<L> {
@@ -247,50 +225,6 @@ impl<L: Link> Session<L> {
             self.broken = Some(error.clone());
             self.link.abort();
         }
-    }
-
-    /// Ends it at once. Whole messages that have been read can still be received.
-    #[cold]
-    pub fn end(&mut self, cause: Error) {
-        self.broken.get_or_insert_with(|| cause.clone());
-        self.ended.get_or_insert(cause);
-        self.inbox.discard_partial();
-        self.link.abort();
-    }
-
-    /// Finishes, and ends the connection once the peer's device has everything.
-    pub fn try_close(&mut self) -> Result<()> {
-        if self.closed {
-            return Ok(());
-        }
-        self.discard_input();
-        self.advance();
-        self.acknowledge |= self.unacknowledged;
-        let confirmed = self.try_finish().and_then(|()| {
-            let confirmed = self.link.confirm();
-            self.note(confirmed)
-        });
-        if confirmed.is_err() {
-            // A peer that has all our messages may leave before its device has answered. Its
-            // last frames tell, so a failure waits for them.
-            match self.ended.clone().ok_or(Error::WouldBlock)? {
-                Error::PeerLeft if self.is_all_seen() => {}
-                cause => return Err(cause),
-            }
-        }
-        self.closed = true;
-        self.end(Error::Transport(rdma_cm::Error::Closed));
-        Ok(())
-    }
-
-    fn is_all_seen(&self) -> bool {
-        !self.has_packed() && self.unfinished.is_none() && self.seen_by_peer >= self.last_with_body
-    }
-
-    /// Before a drop: sends what was fed, and tells the peer what has arrived.
-    pub fn leave(&mut self) {
-        self.acknowledge |= self.unacknowledged;
-        self.send_all_due();
     }
 
     /// The size of the receives that the peer keeps for us beyond the base, or 0 once resting.

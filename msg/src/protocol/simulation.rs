@@ -44,6 +44,8 @@ pub struct Port {
     reserved: usize,
     /// This end has left, or knows that the other has.
     pub down: bool,
+    /// The device refuses to post.
+    pub refuses: bool,
     /// Goes up at everything that would wake a sleeper, and at every frame sent.
     pub activity: u64,
 }
@@ -60,6 +62,7 @@ impl SimulatedLink {
             arrived: VecDeque::new(),
             reserved: 0,
             down: false,
+            refuses: false,
             activity: 0,
         })))
     }
@@ -129,6 +132,7 @@ impl Link for Checked {
     fn receive(&mut self) -> Result<Option<Vec<u8>>> {
         let mut port = self.port();
         match port.arrived.pop_front() {
+            None if port.down && port.refuses => Err(rdma_cm::Error::Closed.into()),
             None if port.down => Err(Error::PeerLeft),
             frame => {
                 port.activity += u64::from(frame.is_some());
@@ -176,10 +180,18 @@ impl Link for Checked {
         length <= INLINE_SIZE
     }
 
+    fn has_room(&mut self) -> bool {
+        let port = self.port();
+        !port.down && port.outbound.len() < port.limits.send_depth
+    }
+
     fn send(&mut self, head: &mut Vec<u8>, tail: Piece<'_>) -> Result<()> {
         let (mut port, peer) = (self.port(), self.theirs.0.borrow());
         if port.down {
             return Err(Error::PeerLeft);
+        }
+        if port.refuses {
+            return Err(Error::os("post", std::io::ErrorKind::OutOfMemory));
         }
         if port.outbound.len() >= port.limits.send_depth {
             return Err(Error::WouldBlock);

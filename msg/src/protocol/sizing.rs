@@ -61,8 +61,10 @@ impl Demand {
         }
     }
 
-    pub fn stalled(&mut self) {
-        self.wish.deep = true;
+    /// Credits of `order` have run out. A first long message uses up the base ones, which shows
+    /// only that it needs larger ones.
+    pub fn stalled(&mut self, order: u8) {
+        self.wish.deep |= order > Grant::BASE.order || self.wish.order == Grant::BASE.order;
     }
 }
 

@@ -17,7 +17,7 @@ const SENDS_PER_STEP: usize = 64;
 /// A queued message up to this size is packed with others. A longer one is not copied.
 const PACK_UP_TO: usize = 4096;
 
-/// One client, as its [`Handler`](super::Handler) sees it. No call blocks.
+/// One client, as its [`Handler`](super::Handler) sees it. No call blocks. `Handler` has an example.
 ///
 /// A reply that cannot go yet is queued, and the client's further messages wait until it has gone.
 /// If the client has left, replies are dropped, so that its last messages are still handled;

@@ -10,6 +10,21 @@ use crate::{Bytes, Result};
 ///
 /// It does not keep the connection open. For a reply that the client is owed, use
 /// [`Client::defer`](super::Client::defer).
+///
+/// ```
+/// # use rdma_msg::serve::Client;
+/// # let config = rdma_msg::Config::default().provider(rdma_msg::Provider::Soft);
+/// # let listener = rdma_msg::Listener::bind_with("127.0.0.1:0", &config)?;
+/// let (joined, subscribers) = std::sync::mpsc::channel();
+/// let server = listener.serve(1, move |client| {
+///     let _ = joined.send(client.handle());
+///     |_, _: &mut Client| Ok(())
+/// })?;
+/// let mut connection = rdma_msg::connect_with(server.local_addr(), &config)?;
+/// subscribers.recv()?.send("news")?;
+/// assert_eq!(connection.recv()?.unwrap(), "news");
+/// # Ok::<_, Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Handle(pub(super) Arc<Mailbox>);
 
@@ -49,7 +64,23 @@ impl Handle {
 }
 
 /// A reply that is still to come. Until it is dropped, a close or a graceful shutdown waits for it.
+///
+/// ```
+/// # use rdma_msg::{Bytes, serve::Client};
+/// # let config = rdma_msg::Config::default().provider(rdma_msg::Provider::Soft);
+/// # let listener = rdma_msg::Listener::bind_with("127.0.0.1:0", &config)?;
+/// let server = listener.serve(1, |_| |request: Bytes, client: &mut Client| {
+///     let reply = client.defer();
+///     std::thread::spawn(move || reply.send(request.to_ascii_uppercase()));
+///     Ok(())
+/// })?;
+/// let mut connection = rdma_msg::connect_with(server.local_addr(), &config)?;
+/// connection.send("slow")?;
+/// assert_eq!(connection.recv()?.unwrap(), "SLOW");
+/// # Ok::<_, Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
+#[must_use = "dropping it says that the reply is over"]
 pub struct Deferred(pub(super) Handle);
 
 impl Deferred {

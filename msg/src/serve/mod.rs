@@ -52,6 +52,34 @@ use gate::{Gate, Status};
 ///
 /// A call may take its time, but it holds one of the server's threads meanwhile: use
 /// [`Client::defer`] for long work. An error [aborts](Client::abort) the connection.
+///
+/// ```
+/// use rdma_msg::serve::{Client, Handler};
+/// use rdma_msg::{Bytes, Result};
+///
+/// struct Total(usize);
+///
+/// impl Handler for Total {
+///     fn on_message(&mut self, message: Bytes, _: &mut Client) -> Result<()> {
+///         self.0 += message.len();
+///         Ok(())
+///     }
+///
+///     fn on_finish(&mut self, client: &mut Client) -> Result<()> {
+///         client.close();
+///         client.send(format!("{} bytes", self.0))
+///     }
+/// }
+///
+/// # let config = rdma_msg::Config::default().provider(rdma_msg::Provider::Soft);
+/// # let listener = rdma_msg::Listener::bind_with("127.0.0.1:0", &config)?;
+/// let server = listener.serve(1, |_| Total(0))?;
+/// let mut connection = rdma_msg::connect_with(server.local_addr(), &config)?;
+/// connection.send("four")?;
+/// connection.finish()?;
+/// assert_eq!(connection.recv()?.unwrap(), "4 bytes");
+/// # Ok::<_, Box<dyn std::error::Error>>(())
+/// ```
 #[allow(unused_variables, clippy::missing_errors_doc)]
 pub trait Handler: Send + 'static {
     /// A message has arrived.
@@ -112,7 +140,9 @@ impl Listener {
     }
 }
 
-/// A running server. Dropping it is a [`shutdown`](Self::shutdown) with a grace of one second.
+/// A running server: see [the example](self).
+///
+/// Dropping it is a [`shutdown`](Self::shutdown) with a grace of one second.
 #[derive(Debug)]
 #[must_use = "dropping a server stops it"]
 pub struct Server {

@@ -9,11 +9,12 @@ use std::task::{Context, Poll};
 use futures_core::Stream;
 use futures_sink::Sink;
 
-use super::duplex::{Duplex, Live, lock};
-use crate::protocol::{Outgoing, Session};
-use crate::{Bytes, Error, Result, Stats};
+use super::duplex::Duplex;
+use crate::connection::{Core, lock, move_into};
+use crate::protocol::Outgoing;
+use crate::{Bytes, Error, Result, ReuniteError, Stats};
 
-/// A [`Connection`](crate::Connection) whose waits are async.
+/// A [`Connection`](crate::Connection) whose waits are async: see [the example](super).
 ///
 /// [`close`](Self::close) it, or at least [`finish`](Self::finish). If you only drop it, the peer
 /// gets what was sent and then [`Error::CutOff`]; the last sends get their time in the background.
@@ -21,10 +22,21 @@ use crate::{Bytes, Error, Result, Stats};
 pub struct Connection(Arc<Mutex<Duplex>>);
 
 /// The sending half of a [`Connection`]. Dropping it does not [`finish`](Self::finish).
+///
+/// ```
+#[doc = connected!()]
+/// # tokio::runtime::Builder::new_current_thread().enable_io().build()?.block_on(async {
+/// let (mut sender, mut receiver) = rdma_msg::tokio::Connection::new(client)?.split();
+/// let reply = tokio::spawn(async move { receiver.recv().await });
+/// sender.send("ping").await?;
+/// # server.send("pong")?;
+/// assert_eq!(reply.await??.unwrap(), "pong");
+/// # Ok::<_, Box<dyn std::error::Error>>(()) })
+/// ```
 #[derive(Debug)]
 pub struct SendHalf(Arc<Mutex<Duplex>>);
 
-/// The receiving half of a [`Connection`].
+/// The receiving half of a [`Connection`]. [`SendHalf`] has an example.
 #[derive(Debug)]
 pub struct RecvHalf(Arc<Mutex<Duplex>>);
 
@@ -45,7 +57,7 @@ impl Connection {
     ///
     /// As [the blocking call](crate::Connection::close).
     pub async fn close(self) -> Result<()> {
-        poll_fn(|cx| self.duplex().poll_sending(cx, Session::try_close)).await
+        poll_fn(|cx| self.duplex().poll_sending(cx, Core::try_close)).await
     }
 
     /// Splits it for two tasks, or for two branches of a `select!`. The connection lasts until
@@ -61,10 +73,10 @@ impl SendHalf {
     /// # Errors
     ///
     /// Both halves, if they are of different connections.
-    pub fn reunite(self, other: RecvHalf) -> Result<Connection, (Self, RecvHalf)> {
+    pub fn reunite(self, other: RecvHalf) -> Result<Connection, ReuniteError<Self, RecvHalf>> {
         match Arc::ptr_eq(&self.0, &other.0) {
             true => Ok(Connection(self.0)),
-            false => Err((self, other)),
+            false => Err(ReuniteError(self, other)),
         }
     }
 }
@@ -73,7 +85,7 @@ impl SendHalf {
 async fn submit(
     duplex: &Mutex<Duplex>,
     message: Outgoing<'_>,
-    step: impl Fn(&mut Live, &mut Outgoing<'_>) -> Result<()>,
+    step: impl Fn(&mut Core, &mut Outgoing<'_>) -> Result<()>,
 ) -> Result<()> {
     struct Unsent<'a, 'm>(&'a Mutex<Duplex>, Outgoing<'m>);
 
@@ -84,7 +96,7 @@ async fn submit(
     }
 
     let mut unsent = Unsent(duplex, message);
-    poll_fn(|cx| lock(duplex).poll_sending(cx, |session| step(session, &mut unsent.1))).await?;
+    poll_fn(|cx| lock(duplex).poll_sending(cx, |core| step(core, &mut unsent.1))).await?;
     std::mem::forget(unsent);
     Ok(())
 }
@@ -92,7 +104,8 @@ async fn submit(
 macro_rules! sending {
     ($name:ident) => {
         impl $name {
-            /// Sends one message, and waits until the device has it.
+            /// Sends one message, and waits until it is sure to leave. As with the blocking call, it
+            /// goes at once unless it is part of a [burst](crate#bursts).
             ///
             /// Cancel-safe: if the future is dropped, the peer gets no part of the message. A long
             /// one then starts anew, so keep the future if other branches of a `select!` are busy.
@@ -101,7 +114,7 @@ macro_rules! sending {
             ///
             /// As [the blocking call](crate::Connection::send).
             pub async fn send(&mut self, message: impl Into<Bytes>) -> Result<()> {
-                submit(&self.0, (&message.into()).into(), Session::send).await
+                submit(&self.0, (&message.into()).into(), Core::send).await
             }
 
             /// As [`send`](Self::send), for borrowed bytes. Cancel-safe in the same way.
@@ -110,7 +123,7 @@ macro_rules! sending {
             ///
             /// As `send`.
             pub async fn send_slice(&mut self, message: &[u8]) -> Result<()> {
-                submit(&self.0, message.into(), Session::send).await
+                submit(&self.0, message.into(), Core::send).await
             }
 
             /// As [`send_slice`](Self::send_slice), but a small message waits for others to share
@@ -121,7 +134,7 @@ macro_rules! sending {
             ///
             /// As [`send`](Self::send).
             pub async fn feed(&mut self, message: impl AsRef<[u8]>) -> Result<()> {
-                submit(&self.0, message.as_ref().into(), Session::feed).await
+                submit(&self.0, message.as_ref().into(), Core::feed).await
             }
 
             /// Waits until the device has every message that was accepted. Cancel-safe.
@@ -168,11 +181,11 @@ macro_rules! sending {
             }
 
             fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
-                self.duplex().poll_sending(cx, Session::try_flush)
+                self.duplex().poll_sending(cx, Core::try_flush)
             }
 
             fn poll_close(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
-                self.duplex().poll_sending(cx, Session::try_finish)
+                self.duplex().poll_sending(cx, Core::try_finish)
             }
         }
     };
@@ -191,6 +204,21 @@ macro_rules! receiving {
             /// After the last whole message, the connection's error, such as [`Error::CutOff`].
             pub async fn recv(&mut self) -> Result<Option<Bytes>> {
                 poll_fn(|cx| self.duplex().poll_recv(cx)).await
+            }
+
+            /// As [`recv`](Self::recv), but replaces the content of `buffer` with the message, and
+            /// returns its length. Cancel-safe in the same way.
+            ///
+            /// # Errors
+            ///
+            /// As `recv`. `buffer` changes only if there is a message.
+            pub async fn recv_into(&mut self, buffer: &mut Vec<u8>) -> Result<Option<usize>> {
+                Ok(move_into(buffer, self.recv().await?))
+            }
+
+            /// Changes the [backlog](crate::Config::receive_backlog).
+            pub fn set_receive_backlog(&mut self, bytes: usize) {
+                self.duplex().connection.set_receive_backlog(bytes);
             }
         }
 

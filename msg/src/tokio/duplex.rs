@@ -4,26 +4,19 @@
 //! Hence the descriptor wakes both, and a step that makes progress wakes the other.
 
 use std::mem;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Wake, Waker, ready};
 
 use rdma_cm::tokio::Registered;
 
-use crate::connection::Driver;
-use crate::link::DeviceLink;
-use crate::protocol::{Outgoing, Session};
+use crate::connection::{Core, Driver, lock};
+use crate::protocol::Outgoing;
 use crate::{Bytes, Connection, Error, Interest, Result};
 
 /// A `Sink`'s item up to this size is packed with others. A longer one is not copied.
 const PACK_UP_TO: usize = 4096;
 /// A task yields after this many steps, or a peer that keeps up could hold the thread for ever.
 const STEPS_PER_POLL: usize = 4;
-
-pub(super) type Live = Session<DeviceLink>;
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// The task that waits to send, and the one that waits to receive.
 #[derive(Debug, Default)]
@@ -93,7 +86,7 @@ impl Duplex {
     pub fn poll_sending<T>(
         &mut self,
         cx: &mut Context<'_>,
-        mut step: impl FnMut(&mut Live) -> Result<T>,
+        mut step: impl FnMut(&mut Core) -> Result<T>,
     ) -> Poll<Result<T>> {
         ready!(self.poll_item(cx))?;
         self.poll(cx, Interest::SEND, |connection| {

@@ -36,5 +36,6 @@ mod setup;
 mod stream;
 
 pub use connection::{Connection, RecvHalf, SendHalf};
+pub use rdma_cm::tokio::ToOwnedAddrs;
 pub use setup::{Listener, connect, connect_with};
 pub use stream::ByteStream;

@@ -1,20 +1,19 @@
 //! Listening and connecting.
 
-use std::fmt::Debug;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::os::fd::AsFd;
 
-use rdma_cm::tokio::{Registered, unblock};
+use rdma_cm::tokio::{Registered, ToOwnedAddrs, unblock};
 
 use super::Connection;
-use crate::{Config, Error, Result};
+use crate::{Config, Error, Provider, Result};
 
 /// Connects to a listener, with the default settings. Cancel-safe as [`connect_with`] is.
 ///
 /// # Errors
 ///
 /// As [the blocking call](crate::connect_with).
-pub async fn connect(address: impl ToSocketAddrs + Debug + Send + 'static) -> Result<Connection> {
+pub async fn connect(address: impl ToOwnedAddrs) -> Result<Connection> {
     connect_with(address, &Config::default()).await
 }
 
@@ -23,11 +22,8 @@ pub async fn connect(address: impl ToSocketAddrs + Debug + Send + 'static) -> Re
 /// # Errors
 ///
 /// As [the blocking call](crate::connect_with).
-pub async fn connect_with(
-    address: impl ToSocketAddrs + Debug + Send + 'static,
-    config: &Config,
-) -> Result<Connection> {
-    let config = config.clone();
+pub async fn connect_with(address: impl ToOwnedAddrs, config: &Config) -> Result<Connection> {
+    let (address, config) = (address.to_owned_addrs(), config.clone());
     let connecting = unblock(move |canceller| {
         let mut connection = crate::connect_with(address, &config.canceller(canceller))?;
         connection.set_canceller(None);
@@ -36,7 +32,8 @@ pub async fn connect_with(
     Connection::new(connecting.await?)
 }
 
-/// A [`Listener`](crate::Listener) whose waits are async. Tasks can share it.
+/// A [`Listener`](crate::Listener) whose waits are async: see [the example](super).
+/// Tasks can share it.
 #[derive(Debug)]
 pub struct Listener(Registered<crate::Listener>);
 
@@ -46,7 +43,7 @@ impl Listener {
     /// # Errors
     ///
     /// As [the blocking call](crate::Listener::bind_with).
-    pub async fn bind(address: impl ToSocketAddrs + Debug + Send + 'static) -> Result<Self> {
+    pub async fn bind(address: impl ToOwnedAddrs) -> Result<Self> {
         Self::bind_with(address, &Config::default()).await
     }
 
@@ -55,11 +52,8 @@ impl Listener {
     /// # Errors
     ///
     /// As [the blocking call](crate::Listener::bind_with).
-    pub async fn bind_with(
-        address: impl ToSocketAddrs + Debug + Send + 'static,
-        config: &Config,
-    ) -> Result<Self> {
-        let config = config.clone();
+    pub async fn bind_with(address: impl ToOwnedAddrs, config: &Config) -> Result<Self> {
+        let (address, config) = (address.to_owned_addrs(), config.clone());
         Self::new(unblock(move |_| crate::Listener::bind_with(address, &config)).await?)
     }
 
@@ -76,6 +70,11 @@ impl Listener {
     /// The address that it listens at, with the port that it got.
     pub fn local_addr(&self) -> SocketAddr {
         self.0.local_addr()
+    }
+
+    /// The provider that it listens on.
+    pub fn provider(&self) -> Provider {
+        self.0.provider()
     }
 
     /// Waits until a client connects. Cancel-safe: a dropped future has accepted nobody.

@@ -9,16 +9,29 @@ use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, ReadBuf};
 
 use super::Connection;
 use crate::Bytes;
-use crate::protocol::Session;
+use crate::connection::Core;
 
 /// [`AsyncRead`] and [`AsyncWrite`] over a [`Connection`], for code that would use a TCP stream.
 /// The peer may use the [blocking stream](crate::ByteStream).
 ///
-/// What a write takes is with the device when it returns, so no flush is needed. `shutdown`
+/// What a write takes is [sent](Connection::send) as a message, so no flush is needed. `shutdown`
 /// [finishes](Connection::finish). A read gives no bytes only after the peer has finished, and any
 /// other end is an error. Errors hold an [`Error`](crate::Error).
 ///
 /// Reads and writes are cancel-safe, and `tokio::io::split` lets two tasks do them at once.
+///
+/// ```
+#[doc = connected!()]
+/// # tokio::runtime::Builder::new_current_thread().enable_io().build()?.block_on(async {
+/// use rdma_msg::tokio::{ByteStream, Connection};
+/// use tokio::io::{AsyncReadExt, AsyncWriteExt};
+///
+/// let mut writer = ByteStream::new(Connection::new(client)?);
+/// let mut reader = ByteStream::new(Connection::new(server)?);
+/// writer.write_u32(7471).await?;
+/// assert_eq!(reader.read_u32().await?, 7471);
+/// # Ok::<_, Box<dyn std::error::Error>>(()) })
+/// ```
 #[derive(Debug)]
 pub struct ByteStream {
     connection: Connection,
@@ -38,6 +51,11 @@ impl ByteStream {
         &self.connection
     }
 
+    /// What it wraps, for [`abort`](Connection::abort) and the like.
+    pub fn get_mut(&mut self) -> &mut Connection {
+        &mut self.connection
+    }
+
     /// What it wraps. The unread rest of the last message is lost.
     pub fn into_inner(self) -> Connection {
         self.connection
@@ -46,7 +64,7 @@ impl ByteStream {
 
 impl AsyncBufRead for ByteStream {
     fn poll_fill_buf(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
-        let Self { connection, unread } = self.get_mut();
+        let Self { connection, unread } = Pin::get_mut(self);
         while unread.is_empty()
             && let Some(message) = ready!(connection.duplex().poll_recv(cx))?
         {
@@ -89,16 +107,16 @@ impl AsyncWrite for ByteStream {
             return Poll::Ready(Ok(0));
         }
         let mut duplex = self.connection.duplex();
-        (duplex.poll_sending(cx, |session| session.send_some(bytes))).map_err(Into::into)
+        (duplex.poll_sending(cx, |core| core.send_some(bytes))).map_err(Into::into)
     }
 
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let mut duplex = self.connection.duplex();
-        (duplex.poll_sending(cx, Session::try_flush)).map_err(Into::into)
+        (duplex.poll_sending(cx, Core::try_flush)).map_err(Into::into)
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let mut duplex = self.connection.duplex();
-        (duplex.poll_sending(cx, Session::try_finish)).map_err(Into::into)
+        (duplex.poll_sending(cx, Core::try_finish)).map_err(Into::into)
     }
 }

@@ -123,3 +123,11 @@ fn a_stream_that_never_waits_still_gets_its_credits_in_few_frames() {
     }
     assert!(ends[1].stats.frames_sent < 100);
 }
+
+#[test]
+fn a_receive_reports_the_post_that_ended_the_connection() {
+    let [mut client, _] = connected(1000, 1000);
+    client.link.port().refuses = true;
+    let failure = client.send(&mut [7][..].into()).unwrap_err().to_string();
+    assert_eq!(client.try_recv().unwrap_err().to_string(), failure);
+}

@@ -16,6 +16,8 @@ const LARGEST: usize = 40_000;
 enum Call {
     Send(usize),
     Feed(usize),
+    /// With whether to check at once that a flush needs no wait.
+    Gather(usize, bool),
     TrySend(usize),
     /// A send that gives up after this many waits.
     SendWithin(usize, u8),
@@ -54,6 +56,7 @@ fn call() -> impl Strategy<Value = Call> {
     prop_oneof![
         4 => size().prop_map(Call::Send),
         6 => size().prop_map(Call::Feed),
+        4 => (size(), any::<bool>()).prop_map(|(size, flushes)| Call::Gather(size, flushes)),
         2 => size().prop_map(Call::TrySend),
         2 => (size(), 0..4u8).prop_map(|(size, waits)| Call::SendWithin(size, waits)),
         1 => Just(Call::Flush),
@@ -110,6 +113,14 @@ impl<'a> Program<'a> {
         let again = match call {
             Call::Send(size) => self.submit(size, Session::send).map_err(|e| (e, call)),
             Call::Feed(size) => self.submit(size, Session::feed).map_err(|e| (e, call)),
+            Call::Gather(size, flushes) => {
+                let outcome = self.submit(size, Session::gather);
+                if outcome.is_ok() && flushes {
+                    self.end.send_all_due();
+                    assert!(!self.end.has_packed());
+                }
+                outcome.map_err(|error| (error, call))
+            }
             Call::TrySend(size) => {
                 let outcome = self.submit(size, |end, message| {
                     let outcome = end.send(message);

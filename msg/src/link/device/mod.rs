@@ -1,13 +1,15 @@
 //! The protocol's [`Link`], on a real endpoint.
 
+mod posting;
+
 use std::collections::VecDeque;
 
 use bytes::Bytes;
 use rdma_cm::{Buffer, Endpoint, Interest, RemoteSlice, WorkId};
 
 use super::memory::{Extra, Reserve};
+use crate::Result;
 use crate::protocol::{Grant, Hello, Link, Piece};
-use crate::{Error, Result};
 
 /// What the posted receives may add up to, where memory is pinned and where it is not.
 const WINDOW: (usize, usize) = (12 << 20, 24 << 20);
@@ -74,23 +76,6 @@ impl DeviceLink {
         }
     }
 
-    /// Collects finished sends. The receive queue will report a failure too.
-    pub fn reap(&mut self) {
-        while (!self.in_flight.is_empty() || matches!(self.confirmation, Confirmation::Asked(_)))
-            && let Ok(Some(completion)) = self.endpoint.try_get_send_completion()
-        {
-            self.progress += 1;
-            if self.confirmation == Confirmation::Asked(completion.id()) {
-                self.confirmation = Confirmation::Given;
-                continue;
-            }
-            self.in_flight_bytes -= self.in_flight.pop_front().unwrap_or(0);
-            if let Some(buffer) = completion.into_buffer() {
-                self.put_back(buffer);
-            }
-        }
-    }
-
     /// Whether giving memory back is worth a timer, if the peer has receives of `wished` bytes.
     #[inline]
     pub fn is_worth_resting(&self, wished: usize) -> bool {
@@ -111,109 +96,12 @@ impl DeviceLink {
         if self.extra.pins() { pinned } else { unpinned }
     }
 
-    fn put_back(&mut self, buffer: Buffer) {
-        match buffer.capacity() {
-            Reserve::SEND_SIZE => self.reserve.send = Some(buffer),
-            capacity => self.extra.release(capacity),
-        }
-    }
-
-    fn turn_away<T>(&mut self) -> Result<T> {
-        self.blocked = true;
-        Err(Error::WouldBlock)
-    }
-
-    /// A buffer for `length` bytes, or for fewer if memory is short and waiting would free none.
-    fn send_buffer(&mut self, length: usize) -> Option<Buffer> {
-        if let Some(buffer) = self.reserve.send.take_if(|_| length <= Reserve::SEND_SIZE) {
-            return Some(buffer);
-        }
-        self.has_grown = true;
-        let mut capacity = length.next_power_of_two();
-        loop {
-            match self.extra.take(capacity) {
-                None if self.in_flight.is_empty() && capacity / 2 > Reserve::SEND_SIZE => {
-                    capacity /= 2;
-                }
-                None if self.in_flight.is_empty() => return self.reserve.send.take(),
-                outcome => return outcome,
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn post_inline(&mut self, head: &mut Vec<u8>, tail: &[u8]) -> rdma_cm::Result<()> {
-        let kept = head.len();
-        head.extend_from_slice(tail);
-        let sent = self.endpoint.try_send(head);
-        head.truncate(kept);
-        sent
-    }
-
-    /// Posts one frame, and returns how much memory that keeps until its completion.
-    #[inline]
-    fn post(&mut self, head: &mut Vec<u8>, tail: Piece<'_>) -> rdma_cm::Result<Option<usize>> {
-        let (kept, length) = (head.len(), head.len() + tail.bytes.len());
-        if tail.bytes.len() >= SHARE_FROM
-            && !self.extra.pins()
-            && let Some(owner) = tail.owner
-        {
-            let mut copy = self.endpoint.alloc(kept)?;
-            copy.extend_from_slice(head)?;
-            let domain = self.endpoint.domain();
-            let shared = domain.register(owner.slice_ref(tail.bytes))?;
-            self.endpoint.post_send(vec![copy.freeze(), shared])?;
-            return Ok(Some(length));
-        }
-        if length <= self.inline_size {
-            return self.post_inline(head, tail.bytes).map(|()| None);
-        }
-        // Only a frame without a body comes unreserved, and only if the device has no inlining.
-        let buffer = self.next.take().or_else(|| self.send_buffer(length));
-        let mut buffer = buffer.ok_or(rdma_cm::Error::QueueFull)?;
-        buffer.clear();
-        buffer.extend_from_slice(head)?;
-        buffer.extend_from_slice(tail.bytes)?;
-        let capacity = buffer.capacity();
-        self.endpoint.post_send(buffer).map_err(|failure| {
-            self.next = failure.buffer;
-            failure.error
-        })?;
-        Ok(Some(capacity))
-    }
-
-    #[inline(never)]
-    fn send_any(&mut self, head: &mut Vec<u8>, tail: Piece<'_>) -> Result<()> {
-        let kept = match self.post(head, tail) {
-            Err(rdma_cm::Error::QueueFull) => {
-                // Completions that wait to be collected take up room too.
-                self.reap();
-                self.post(head, tail)
-            }
-            outcome => outcome,
-        };
-        match kept {
-            Ok(None) => {}
-            Ok(Some(bytes)) => {
-                self.in_flight.push_back(bytes);
-                self.in_flight_bytes += bytes;
-            }
-            Err(rdma_cm::Error::QueueFull) => return self.turn_away(),
-            Err(error) => return Err(error.into()),
-        }
-        if let Some(unused) = self.next.take() {
-            self.put_back(unused);
-        }
-        self.progress += u64::from(std::mem::take(&mut self.blocked));
-        Ok(())
-    }
-
     #[inline(never)]
     fn recycle_extra(&mut self, frame: Buffer) {
         self.extra_receives -= 1;
         self.extra.give_back(frame);
         if self.extra_receives == 0 {
-            self.extra.trim();
+            self.extra.rest();
         }
     }
 
@@ -225,6 +113,7 @@ impl DeviceLink {
             return None;
         }
         self.extra_receives += buffers.len();
+        self.extra.wake();
         Some(buffers)
     }
 }
@@ -298,6 +187,11 @@ impl Link for DeviceLink {
     #[inline]
     fn needs_no_reserve(&self, length: usize) -> bool {
         length <= self.inline_size.min(SHARE_FROM)
+    }
+
+    #[inline]
+    fn has_room(&mut self) -> bool {
+        self.endpoint.has_send_room()
     }
 
     #[inline(always)]
