@@ -127,6 +127,8 @@ impl Classifier {
             (1, 0) => "ibv_dealloc_pd",
             (3, 1) => "ibv_destroy_cq",
             (4, 1) => DESTROY_QP,
+            (5, 1) => "ibv_destroy_srq",
+            (6, 0) => "ibv_destroy_ah",
             (7, 1) => "ibv_dereg_mr",
             _ => return (format!("verbs object {object} method {method}"), false),
         };

@@ -6,8 +6,12 @@ use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
+use anyhow::anyhow;
 use harness::Result;
-use rdma_cm::{Access, Canceller, Config, Connector, Endpoint, Interest, RemoteSlice, Spin};
+use rdma_cm::{
+    Access, Canceller, Config, Connector, Domain, Endpoint, Interest, RemoteSlice, SendOptions,
+    SharedReceiveQueue, Spin,
+};
 use rustix::event::{PollFd, PollFlags, poll};
 
 /// Serves one client that has asked to connect.
@@ -18,25 +22,52 @@ pub type Acceptor = Box<dyn Fn() -> Result<Session> + Send>;
 #[derive(Clone, Copy, Debug)]
 pub enum Layer {
     Cm,
+    /// As `Cm`, and the server has a shared receive queue.
+    Shared,
+    Datagram,
     Msg,
+    /// As `Msg`, and the client is async.
+    Tokio,
 }
 
 /// No timer may rescue a wait, and no spinning may make the number of calls endless.
-fn strict(config: Config) -> Config {
+pub fn strict(config: Config) -> Config {
     let config = config.spin(Spin::Never).keepalive(None);
     config.connect_timeout(Duration::MAX).linger(Duration::MAX)
 }
 
 impl Layer {
     pub fn named(name: &str) -> Self {
-        let layers = [Self::Cm, Self::Msg];
+        let layers = [
+            Self::Cm,
+            Self::Shared,
+            Self::Datagram,
+            Self::Msg,
+            Self::Tokio,
+        ];
         let found = (layers.into_iter()).find(|layer| format!("{layer:?}") == name);
         found.expect("no such layer")
     }
 
     pub fn call(self, address: SocketAddr) -> Result<()> {
         match self {
-            Self::Cm => {
+            Self::Datagram => {
+                let config = strict(Config::default().datagram(true));
+                let mut connector = Connector::resolve(address, &config)?;
+                connector.post_recv(connector.alloc(8)?)?;
+                let mut endpoint = connector.connect()?;
+                endpoint.send(b"datagram")?;
+                return_datagram(endpoint)
+            }
+            Self::Tokio => {
+                let runtime = tokio::runtime::Builder::new_current_thread()
+                    .enable_all()
+                    .build();
+                let runtime =
+                    runtime.map_err(|error| anyhow!("cannot build a runtime: {error}"))?;
+                runtime.block_on(exchange_messages_async(address))
+            }
+            Self::Cm | Self::Shared => {
                 let mut connector = Connector::resolve(address, &strict(Config::default()))?;
                 for _ in 0..RECEIVES {
                     connector.post_recv(connector.alloc(SIZE)?)?;
@@ -53,13 +84,34 @@ impl Layer {
     /// `stop` ends only the wait for a client.
     pub fn listen(self, stop: &Canceller) -> Result<(SocketAddr, Acceptor)> {
         match self {
-            Self::Cm => {
+            Self::Datagram => {
+                let listener = harness::bind(&strict(Config::default().datagram(true)))?;
+                let address = listener.local_addr();
+                let accept = move || {
+                    let mut request = listener.get_request()?;
+                    Ok(Box::new(move || {
+                        request.post_recv(request.alloc(8)?)?;
+                        // Nothing tells of a client that has failed, so no one waits for this.
+                        let endpoint = request.accept()?;
+                        std::thread::spawn(|| return_datagram(endpoint));
+                        Ok(())
+                    }) as Session)
+                };
+                Ok((address, Box::new(accept)))
+            }
+            Self::Cm | Self::Shared => {
                 let listener = harness::bind(&strict(Config::default()).canceller(stop))?;
                 let address = listener.local_addr();
                 let accept = move || {
                     let mut request = listener.get_request()?;
                     Ok(Box::new(move || {
-                        request.configure(&strict(Config::default()))?;
+                        let mut config = strict(Config::default());
+                        if let Self::Shared = self {
+                            let domain = Domain::new(request.device())?;
+                            config =
+                                config.shared_receive_queue(&SharedReceiveQueue::new(&domain, 4)?);
+                        }
+                        request.configure(&config)?;
                         for _ in 0..RECEIVES {
                             request.post_recv(request.alloc(SIZE)?)?;
                         }
@@ -68,7 +120,7 @@ impl Layer {
                 };
                 Ok((address, Box::new(accept)))
             }
-            Self::Msg => {
+            Self::Msg | Self::Tokio => {
                 let config = rdma_msg::Config::default().transport(strict);
                 let listener =
                     rdma_msg::Listener::bind_with(harness::address(), &config.canceller(stop))?;
@@ -121,6 +173,28 @@ fn converse(mut endpoint: Endpoint) -> Result<()> {
     sender.send(b"bye")?;
     assert_eq!(receiver.get_recv_completion()?.data(), b"bye");
     Ok(sender.disconnect()?)
+}
+
+fn return_datagram(mut endpoint: Endpoint) -> Result<()> {
+    let datagram = endpoint.get_recv_completion()?;
+    assert_eq!(datagram.data(), b"datagram");
+    let route = endpoint.route_to_sender(&datagram)?;
+    endpoint.post_send_with(datagram.into_buffer(), SendOptions::default().route(&route))?;
+    Ok(endpoint.get_send_completion().map(drop)?)
+}
+
+async fn exchange_messages_async(address: SocketAddr) -> Result<()> {
+    let config = rdma_msg::Config::default().transport(strict);
+    let mut connection = rdma_msg::tokio::connect_with(address, &config).await?;
+    for message in [&b"short"[..], &[7; 5000], b"bye"] {
+        connection.send_slice(message).await?;
+    }
+    connection.finish().await?;
+    for message in [&b"short"[..], &[7; 5000], b"bye"] {
+        assert_eq!(connection.recv().await?.unwrap(), message);
+    }
+    assert_eq!(connection.recv().await?, None);
+    Ok(connection.close().await?)
 }
 
 fn exchange_messages(mut connection: rdma_msg::Connection) -> Result<()> {

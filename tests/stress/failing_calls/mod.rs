@@ -16,14 +16,17 @@ mod sweep;
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Error, ensure};
 use harness::{Child, Result, peer, skip};
 use rdma_cm::{Canceller, Config, Domain, Provider};
+use rdma_msg::Bytes;
+use rdma_msg::serve::{Client, Handler};
 
 use calls::DESTROY_QP;
 use injector::{Fault, Injector};
-use layers::Layer;
+use layers::{Layer, strict};
 use sweep::sweep;
 
 harness::tests![
@@ -31,6 +34,10 @@ harness::tests![
     a_server_survives_each: 600,
     a_message_client_survives_each: 600,
     a_message_server_survives_each: 600,
+    a_server_with_a_shared_receive_queue_survives_each: 600,
+    a_datagram_client_survives_each: 600,
+    an_async_client_survives_each: 600,
+    serve_survives_each: 600,
     memory_is_leaked_if_its_queue_pair_cannot_be_destroyed;
     peers: peer_server, peer_client
 ];
@@ -51,6 +58,62 @@ fn a_message_server_survives_each() -> Result<()> {
     as_server(Layer::Msg)
 }
 
+fn a_server_with_a_shared_receive_queue_survives_each() -> Result<()> {
+    match harness::device()?.capabilities().shared_receive_queues {
+        true => as_server(Layer::Shared),
+        false => skip("the device has no shared receive queues"),
+    }
+}
+
+fn a_datagram_client_survives_each() -> Result<()> {
+    match harness::device()?.capabilities().datagrams {
+        true => as_client(Layer::Datagram),
+        false => skip("the device has no datagrams"),
+    }
+}
+
+fn an_async_client_survives_each() -> Result<()> {
+    as_client(Layer::Tokio)
+}
+
+/// Echoes, and reports how its client ended.
+struct Echo(mpsc::Sender<rdma_msg::Result<()>>);
+
+impl Handler for Echo {
+    fn on_message(&mut self, message: Bytes, client: &mut Client) -> rdma_msg::Result<()> {
+        client.send(message)
+    }
+
+    fn on_close(&mut self, outcome: rdma_msg::Result<()>) {
+        self.0.send(outcome).expect("it is collected");
+    }
+}
+
+fn serve_survives_each() -> Result<()> {
+    let mut client = Child::spawn(peer(peer_client)?.arg("Msg"))?;
+    sweep(&[], |injector| {
+        let (tell, outcomes) = mpsc::channel();
+        let start = || {
+            let (config, tell) = (rdma_msg::Config::default().transport(strict), tell.clone());
+            let listen = move || rdma_msg::Listener::bind_with(harness::address(), &config);
+            injector
+                .spawn(move || listen()?.serve(1, move |_| Echo(tell.clone())))
+                .recv()
+        };
+        let server = match start()? {
+            Ok(server) => server,
+            Err(error) => tell.send(Err(error)).map(|()| start())???,
+        };
+        ask(&mut client, server.local_addr())?;
+        ensure!(injector.spawn(|| server.shutdown(Duration::MAX)).recv()?);
+        Ok(Vec::from_iter(
+            outcomes
+                .try_iter()
+                .filter_map(|outcome| Some(outcome.err()?.into())),
+        ))
+    })
+}
+
 fn ask(child: &mut Child, question: impl std::fmt::Display) -> Result<String> {
     let input = child.process.stdin.as_mut().context("no pipe")?;
     input.write_all(format!("{question}\n").as_bytes())?;
@@ -60,7 +123,12 @@ fn ask(child: &mut Child, question: impl std::fmt::Display) -> Result<String> {
 fn as_client(layer: Layer) -> Result<()> {
     let mut server = Child::spawn(peer(peer_server)?.arg(format!("{layer:?}")))?;
     let address = server.line()?.parse()?;
-    sweep(|injector| {
+    // tokio itself panics if it cannot start a thread.
+    let spared: &[_] = match layer {
+        Layer::Tokio => &["clone", "clone3"],
+        _ => &[],
+    };
+    sweep(spared, |injector| {
         let outcome = injector.spawn(move || layer.call(address)).recv()?;
         ask(&mut server, "idle?")?;
         Ok(Vec::from_iter(outcome.err()))
@@ -89,7 +157,7 @@ fn peer_server(arguments: &[String]) -> Result<()> {
 
 fn as_server(layer: Layer) -> Result<()> {
     let mut client = Child::spawn(peer(peer_client)?.arg(format!("{layer:?}")))?;
-    sweep(|injector| {
+    sweep(&[], |injector| {
         let (stop, (tell, hear)) = (Canceller::new()?, mpsc::channel());
         let stopped = stop.clone();
         let server = injector.spawn(move || {

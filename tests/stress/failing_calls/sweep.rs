@@ -14,7 +14,11 @@ use crate::watchdog::Watchdog;
 const MOST_OF_A_KIND: usize = 48;
 
 /// `scenario` returns the errors that our side met, once both sides have let go of everything.
-pub fn sweep(mut scenario: impl FnMut(&Injector) -> Result<Vec<Error>>) -> Result<()> {
+/// Calls that are named in `spared` never fail.
+pub fn sweep(
+    spared: &[&str],
+    mut scenario: impl FnMut(&Injector) -> Result<Vec<Error>>,
+) -> Result<()> {
     let (injector, watchdog) = (Injector::start()?, Watchdog::start());
     // Devices are opened once, and stay open.
     if harness::device()?.provider() != rdma_cm::Provider::Soft {
@@ -60,7 +64,9 @@ pub fn sweep(mut scenario: impl FnMut(&Injector) -> Result<Vec<Error>>) -> Resul
         reported += errors.len();
 
         tried.insert(fault);
-        for (call, count) in record.seen {
+        for (call, count) in
+            (record.seen.into_iter()).filter(|(call, _)| !spared.contains(&&*call.name))
+        {
             let faults = (0..count.min(MOST_OF_A_KIND)).map(|after| {
                 let call = call.clone();
                 Some(Fault { call, after })
