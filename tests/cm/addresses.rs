@@ -32,7 +32,9 @@ fn complete(listener: &Listener, mut connector: Connector) -> Result<(Endpoint, 
     let client = thread::spawn(|| connector.connect().unwrap());
     let mut request = listener.get_request()?;
     request.post_recv(request.alloc(64)?)?;
+    let asked_for = request.local_addr();
     let (mut server, mut client) = (request.accept()?, client.join().unwrap());
+    assert_eq!(asked_for, client.peer_addr());
     exchange(&mut client, &mut server)?;
     Ok((client, server))
 }

@@ -4,16 +4,18 @@ use std::io::{Read, Write};
 use std::thread;
 use std::time::Duration;
 
-use harness::{Result, assert_error};
+use harness::{Result, Usage, assert_error, eventually};
 use rdma_cm::{Access, Endpoint, Error, Interest, RemoteSlice};
 
 use crate::tcp_peer::{PING, config, pair, with_socket};
 
 harness::tests![
     its_messages_go_to_receives_that_are_posted_much_later,
-    a_waiter_on_the_send_queue_notices,
-    a_waiter_for_the_end_alone_notices,
-    a_sender_notices,
+    a_waiter_on_the_send_queue_notices_and_loses_nothing,
+    any_other_waiter_notices_and_loses_nothing,
+    a_sender_notices_and_loses_nothing,
+    the_answer_to_a_flushed_read_hides_no_message,
+    messages_that_are_never_taken_leave_nothing_behind,
     a_reader_notices_though_the_close_is_stuck_behind_unread_bytes,
 ];
 
@@ -31,28 +33,38 @@ fn left_behind() -> Result<(Endpoint, RemoteSlice)> {
 fn its_messages_go_to_receives_that_are_posted_much_later() -> Result<()> {
     let (mut endpoint, _) = left_behind()?;
     thread::sleep(Duration::from_millis(1500));
+    take_the_messages(&mut endpoint)
+}
+
+fn take_the_messages(endpoint: &mut Endpoint) -> Result<()> {
     for message in 0..3 {
         endpoint.post_recv(endpoint.alloc(1)?)?;
         assert_eq!(endpoint.get_recv_completion()?.data(), [message]);
     }
     assert_error!(endpoint.wait(Interest::NONE, None), Error::Disconnected);
-    Ok(())
+    // This may be refused, or be flushed.
+    let _ = endpoint.post_recv(endpoint.alloc(1)?);
+    assert_error!(endpoint.get_recv_completion(), Error::Disconnected);
+    Ok(endpoint.disconnect()?)
 }
 
-fn a_waiter_on_the_send_queue_notices() -> Result<()> {
+fn a_waiter_on_the_send_queue_notices_and_loses_nothing() -> Result<()> {
     let (mut endpoint, place) = left_behind()?;
     endpoint.post_read(endpoint.alloc(8)?, place)?;
     assert_error!(endpoint.get_send_completion(), Error::Disconnected);
+    take_the_messages(&mut endpoint)
+}
+
+fn any_other_waiter_notices_and_loses_nothing() -> Result<()> {
+    for interest in [Interest::NONE, Interest::BOTH] {
+        let (mut endpoint, _) = left_behind()?;
+        assert_error!(endpoint.wait(interest, None), Error::Disconnected);
+        take_the_messages(&mut endpoint)?;
+    }
     Ok(())
 }
 
-fn a_waiter_for_the_end_alone_notices() -> Result<()> {
-    let (mut endpoint, _) = left_behind()?;
-    assert_error!(endpoint.wait(Interest::NONE, None), Error::Disconnected);
-    Ok(())
-}
-
-fn a_sender_notices() -> Result<()> {
+fn a_sender_notices_and_loses_nothing() -> Result<()> {
     let (mut endpoint, _) = left_behind()?;
     let error = loop {
         match endpoint.send(b"still there?") {
@@ -61,7 +73,30 @@ fn a_sender_notices() -> Result<()> {
         }
     };
     assert!(matches!(error, Error::Disconnected), "{error}");
-    Ok(())
+    take_the_messages(&mut endpoint)
+}
+
+fn the_answer_to_a_flushed_read_hides_no_message() -> Result<()> {
+    let (mut client, mut server) = pair(&config())?;
+    let region = client.domain().region(8, Access::READ)?;
+    client.post_recv(client.alloc(8)?)?;
+    client.send(&[0])?;
+    client.flush()?;
+    server.post_read(server.alloc(8)?, region.remote())?;
+    server.send(b"asked")?;
+    client.get_recv_completion()?;
+    (1..3).try_for_each(|message| client.send(&[message]))?;
+    client.disconnect()?;
+    assert_error!(server.get_send_completion(), Error::Disconnected);
+    take_the_messages(&mut server)
+}
+
+fn messages_that_are_never_taken_leave_nothing_behind() -> Result<()> {
+    let before = Usage::now()?;
+    let (mut endpoint, _) = left_behind()?;
+    assert_error!(endpoint.wait(Interest::NONE, None), Error::Disconnected);
+    drop(endpoint);
+    eventually(|| Ok(Usage::now()?.is_within(before)))
 }
 
 fn a_reader_notices_though_the_close_is_stuck_behind_unread_bytes() -> Result<()> {

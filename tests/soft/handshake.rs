@@ -6,10 +6,11 @@ use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
 use std::{iter, thread};
 
-use harness::{Result, assert_error};
+use harness::{Result, Usage, assert_error, eventually};
 use rdma_cm::{Connector, Error};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::time::{ClockId, clock_gettime};
+use socket2::{Domain, Socket, Type};
 
 use crate::tcp_peer::{PING, REQUEST, bind, config, with_socket};
 
@@ -20,7 +21,7 @@ harness::tests![
     a_request_for_markers_is_rejected,
     stalled_and_foreign_clients_do_not_lock_out_a_good_one,
     a_stalled_handshake_is_dropped_at_its_deadline,
-    a_listener_out_of_descriptors_rests_and_recovers,
+    a_listener_out_of_descriptors_says_so_rests_and_recovers,
 ];
 
 fn a_revision_1_client_exchanges_messages() -> Result<()> {
@@ -71,18 +72,16 @@ fn a_request_for_markers_is_rejected() -> Result<()> {
 
 fn stalled_and_foreign_clients_do_not_lock_out_a_good_one() -> Result<()> {
     let listener = bind(&config().backlog(4).connect_timeout(Duration::MAX))?;
-    let mut sockets = Vec::new();
+    let (before, mut sockets) = (Usage::now()?.descriptors, Vec::new());
     let bad: [&[u8]; 3] = [b"", &REQUEST[..18], b"GET / HTTP/1.1\r\n"];
     for start in bad.repeat(30).into_iter().chain([REQUEST]) {
         let mut socket = TcpStream::connect(listener.local_addr())?;
         socket.write_all(start)?;
         sockets.push(socket);
     }
-    let descriptors = || Ok::<_, std::io::Error>(std::fs::read_dir("/proc/self/fd")?.count());
-    let before = descriptors()?;
     let request = listener.get_request()?;
     assert_eq!(request.peer_addr(), sockets[90].local_addr()?);
-    assert!(descriptors()? <= before + 4 + 1);
+    assert!(Usage::now()?.descriptors <= before + sockets.len() + 4 + 2);
     Ok(())
 }
 
@@ -95,24 +94,42 @@ fn a_stalled_handshake_is_dropped_at_its_deadline() -> Result<()> {
     Ok(())
 }
 
-fn a_listener_out_of_descriptors_rests_and_recovers() -> Result<()> {
+fn a_listener_out_of_descriptors_says_so_rests_and_recovers() -> Result<()> {
     const WAIT: Duration = Duration::from_millis(600);
     let listener = bind(&config())?;
-    let mut socket = TcpStream::connect(listener.local_addr())?;
-    socket.write_all(REQUEST)?;
-    let limit = Rlimit {
-        current: Some(64),
-        ..getrlimit(Resource::Nofile)
+    let [told, waiting] = [(); 2].map(|()| Socket::new(Domain::IPV4, Type::STREAM, None));
+    let (told, waiting) = (told?, waiting?);
+    let ask = |socket: Socket| -> Result<TcpStream> {
+        socket.connect(&listener.local_addr().into())?;
+        socket.send(REQUEST)?;
+        Ok(socket.into())
     };
-    setrlimit(Resource::Nofile, limit)?;
-    let hoard: Vec<_> = iter::from_fn(|| File::open("/dev/null").ok()).collect();
+    let limit = getrlimit(Resource::Nofile);
+    let allow = |current| setrlimit(Resource::Nofile, Rlimit { current, ..limit });
+    allow(Some(64))?;
+    let _hoard: Vec<_> = iter::from_fn(|| File::open("/dev/null").ok()).collect();
 
+    let mut told = ask(told)?;
+    told.set_nonblocking(true)?;
+    let mut reply = Vec::new();
+    eventually(|| {
+        Ok(listener.try_get_request()?.is_none() && told.read_to_end(&mut reply).is_ok())
+    })?;
+    let reply = String::from_utf8_lossy(&reply);
+    assert!(
+        reply.contains("the server cannot accept") && reply.contains("ulimit -n"),
+        "{reply}"
+    );
+
+    // Now even the descriptor that it keeps for that is of no use.
+    allow(Some(3))?;
+    let waiting = ask(waiting)?;
     let before = clock_gettime(ClockId::ThreadCPUTime);
     assert_error!(listener.get_request_timeout(WAIT), Error::TimedOut { .. });
     let spent = Duration::try_from(clock_gettime(ClockId::ThreadCPUTime) - before)?;
     assert!(spent < WAIT / 4, "it spun for {spent:?}");
 
-    drop(hoard);
-    assert_eq!(listener.get_request()?.peer_addr(), socket.local_addr()?);
+    allow(limit.current)?;
+    assert_eq!(listener.get_request()?.peer_addr(), waiting.local_addr()?);
     Ok(())
 }

@@ -6,9 +6,9 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use harness::{Result, Usage, assert_error, bind, bounded, device, pair, skip};
+use harness::{Result, Usage, assert_error, bind, bounded, device, pair};
 use memmap2::{MmapMut, MmapOptions};
-use rdma_cm::{Config, Connector, Dispatcher, Domain, Error, Provider, Transport};
+use rdma_cm::{Config, Connector, Dispatcher, Domain, Error};
 
 harness::tests![
     the_deepest_queues_work_and_one_more_is_refused,
@@ -96,12 +96,6 @@ fn one_thread_too_many_is_refused() -> Result<()> {
 
 fn one_request_past_the_backlog_is_turned_away() -> Result<()> {
     const BACKLOG: u32 = 2;
-    if device()?.provider() == Provider::Soft {
-        return skip("on the soft provider whole requests wait in TCP's own queue");
-    }
-    if device()?.transport() != Transport::Iwarp {
-        return skip("the kernel drops such a request unanswered, so that its client tries again");
-    }
     let config = (Config::default().backlog(BACKLOG)).connect_timeout(Duration::MAX);
     let listener = bind(&config)?;
     let (tell, outcomes) = mpsc::channel();
@@ -111,10 +105,12 @@ fn one_request_past_the_backlog_is_turned_away() -> Result<()> {
         thread::spawn(move || tell.send(connector.connect()).unwrap());
     }
     let first = bounded(Duration::from_secs(1), || outcomes.recv())?;
-    assert_error!(first, Error::Rejected { .. });
+    let text = assert_error!(first, Error::Rejected { .. });
+    assert!(text.contains("backlog of 2 requests is full"), "{text}");
     for _ in 0..BACKLOG {
         let _server = listener.get_request()?.accept()?;
         outcomes.recv()??;
     }
+    assert!(listener.try_get_request()?.is_none());
     Ok(())
 }

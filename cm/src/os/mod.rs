@@ -1,6 +1,7 @@
 //! The few operating-system pieces that every layer shares.
 
 mod alarm;
+mod errand;
 #[allow(unsafe_code)]
 mod fork;
 #[allow(unsafe_code)]
@@ -8,6 +9,7 @@ mod mask;
 mod signal;
 
 pub(crate) use alarm::Alarm;
+pub(crate) use errand::Errand;
 pub(crate) use fork::{Process, ProcessBound, without_fork};
 pub(crate) use mask::without_signals;
 pub(crate) use signal::Signal;

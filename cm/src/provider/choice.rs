@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 use std::sync::Once;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{env, fmt, fs};
 
 use super::{Backend, soft, verbs};
@@ -30,7 +31,10 @@ impl Provider {
             return (named.to_string_lossy().parse())
                 .map_err(|error| Error::invalid(format!("RDMA_CM_PROVIDER: {error}")));
         }
-        if kernel_has_devices()? {
+        // A process that loses its last device must not turn to TCP unasked.
+        static HAD_DEVICES: AtomicBool = AtomicBool::new(false);
+        if HAD_DEVICES.load(Relaxed) || kernel_has_devices()? {
+            HAD_DEVICES.store(true, Relaxed);
             return Ok(Self::Verbs);
         }
         static NOTICE: Once = Once::new();

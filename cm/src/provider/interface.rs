@@ -112,6 +112,9 @@ pub(crate) trait Listener: Send + Sync {
     /// The next request and its private data. One client's failure is logged and skipped: an
     /// error means that the listener is broken. After `None`, more news makes a new edge on `fd`.
     fn next_request(&self) -> Result<Option<(Box<dyn Link>, Bytes)>>;
+
+    /// Takes one request out, if more than the backlog are waiting.
+    fn next_past_backlog(&self) -> Option<Box<dyn Link>>;
 }
 
 /// A change in a link's state.
@@ -128,7 +131,7 @@ pub(crate) enum Event {
         route: Option<Arc<dyn Route>>,
     },
     /// Set-up failed, or the connection is over. Every message that will ever be delivered is
-    /// in the completion queue by now.
+    /// in the completion queue by now, unless [`Link::holds_messages`].
     Ended(Error),
 }
 
@@ -184,6 +187,12 @@ pub(crate) trait Link: Send + Sync {
     /// Flushes both queues, tells the peer, and wakes everyone who watches
     /// [`Sources::STATE`], now or about to. Called at most once, in any state.
     fn disconnect(&self);
+
+    /// After the end: whether the peer left messages that found no receive. A receive may then
+    /// still be posted, and the next poll completes or flushes it.
+    fn holds_messages(&self) -> bool {
+        false
+    }
 
     /// After `disconnect`: blocks for up to `limit`, until the process could exit without
     /// losing a byte whose send has completed. False if it gave up.

@@ -131,6 +131,12 @@ impl CompletionQueue {
         self.next = self.filled;
     }
 
+    /// Takes back a finish that came only of having nothing outstanding after the end.
+    #[cold]
+    pub fn resume(&mut self) {
+        self.finished &= self.failure.is_some();
+    }
+
     /// Finishes the queue and ends the connection.
     #[cold]
     pub fn fail(&mut self, error: Error) {

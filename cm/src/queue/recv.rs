@@ -78,13 +78,18 @@ impl RecvQueue {
             // Other connections depend on the buffer, so it goes back even after our own end.
             return shared.post(sink);
         }
+        let is_awaited = connection.has_ended() && connection.link().holds_messages();
+        if is_awaited {
+            self.cq.resume();
+        }
+        let connection = &self.cq.connection;
         if self.cq.is_finished() {
             return Err(PostError::new(self.final_error(), sink));
         }
         if self.posted.len() >= self.depth {
             return Err(PostError::new(Error::QueueFull, sink));
         }
-        if connection.has_ended() {
+        if connection.has_ended() && !is_awaited {
             // A loop that reposts must live to see the last messages, but this can get none.
             self.next_id += 1;
             return Ok(WorkId(self.next_id - 1));

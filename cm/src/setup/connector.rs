@@ -14,6 +14,23 @@ use crate::queue::Sink;
 use crate::{Buffer, Config, Device, Domain, Endpoint, Error, PostError, Provider, Result, WorkId};
 
 /// A client that has found its way to a server, and can post receives before it connects.
+///
+/// ```
+/// use rdma_cm::{Config, Connector};
+///
+/// # fn main() -> rdma_cm::Result<()> {
+/// let config = Config::default();
+/// # let config = config.provider(rdma_cm::Provider::Soft);
+/// # let listener = rdma_cm::Listener::bind("127.0.0.1:0", &config)?;
+/// # let address = listener.local_addr();
+/// # let server = std::thread::spawn(move || listener.get_request()?.accept()?.send(b"welcome"));
+/// let mut connector = Connector::resolve(address, &config)?;
+/// connector.post_recv(connector.alloc(4096)?)?;
+/// let mut endpoint = connector.connect()?;
+/// assert_eq!(endpoint.get_recv_completion()?.data(), b"welcome");
+/// # server.join().unwrap()
+/// # }
+/// ```
 pub struct Connector {
     pending: Pending,
     /// The name's other addresses, to try if this one does not answer.
@@ -27,8 +44,8 @@ impl Connector {
     /// # Errors
     ///
     /// [`Error::InvalidInput`] for a malformed address, [`Error::Os`] for an unknown name,
-    /// [`Error::NoDevice`] or [`Error::NoLibrary`] if no device can be used for it, and
-    /// [`Error::Unreachable`] if there is no route.
+    /// [`Error::NoDevice`] or [`Error::NoLibrary`] if no device can be used for it,
+    /// [`Error::Unreachable`] if there is no route, or [`Error::Cancelled`].
     #[doc(alias(
         "rdma_getaddrinfo",
         "rdma_create_ep",
@@ -59,9 +76,10 @@ impl Connector {
     ///
     /// # Errors
     ///
-    /// [`Error::Refused`] if nothing listens, [`Error::Rejected`] if the server says no,
-    /// [`Error::Unreachable`] if it does not answer, or [`Error::Cancelled`]. To try again, start
-    /// from [`resolve`](Self::resolve).
+    /// [`Error::Refused`] if nothing listens, [`Error::Rejected`] if the server says no or
+    /// stops listening, [`Error::Unreachable`] if it does not answer, or [`Error::Cancelled`]. If
+    /// nothing was posted, also those of [`post_recv`](Self::post_recv). To try again, start from
+    /// [`resolve`](Self::resolve).
     #[doc(alias("rdma_connect", "rdma_establish"))]
     pub fn connect(self) -> Result<Endpoint> {
         self.connect_with(&[])
@@ -121,7 +139,10 @@ fn no_answer(provider: Provider, address: SocketAddr, timeout: Duration) -> Erro
     Error::Unreachable {
         provider,
         address,
-        reason: format!("no answer within {timeout:?}").into(),
+        reason: format!(
+            "no answer within {timeout:?}; check that the server is accepting, and any firewall"
+        )
+        .into(),
     }
 }
 

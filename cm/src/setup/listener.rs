@@ -3,13 +3,15 @@
 use std::fmt::{self, Debug};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
 
 use super::address::{first_success, look_up};
+use super::backlog;
 use super::pending::Pending;
-use crate::os::ProcessBound;
+use crate::os::{Errand, ProcessBound};
 use crate::provider::{self, Sources, Watch, Watches};
 use crate::wait::{deadline_after, sleep};
 use crate::{Canceller, Config, ConnectRequest, Error, Provider, Result};
@@ -17,8 +19,29 @@ use crate::{Canceller, Config, ConnectRequest, Error, Provider, Result};
 /// Listens for connection requests. Threads can share it.
 ///
 /// Dropping it frees the port. Connections and requests that it has handed out live on.
+///
+/// Up to a [backlog](Config::backlog) of requests wait to be taken. A thread of the listener's own
+/// rejects any more, with that reason.
+///
+/// ```
+/// use rdma_cm::{Config, Connector, Listener};
+///
+/// # fn main() -> rdma_cm::Result<()> {
+/// let config = Config::default();
+/// # let config = config.provider(rdma_cm::Provider::Soft);
+/// let listener = Listener::bind("127.0.0.1:0", &config)?;
+/// let connector = Connector::resolve(listener.local_addr(), &config)?;
+/// let client = std::thread::spawn(|| connector.connect());
+///
+/// let server = listener.get_request()?.accept()?;
+/// assert_eq!(server.peer_addr(), client.join().unwrap()?.local_addr());
+/// # Ok(())
+/// # }
+/// ```
 pub struct Listener {
-    listener: ProcessBound<Box<dyn provider::Listener>>,
+    /// Declared first, so that its thread has let go when the listener is dropped.
+    _backlog: ProcessBound<Errand>,
+    listener: ProcessBound<Arc<dyn provider::Listener>>,
     provider: Provider,
     config: Config,
 }
@@ -30,8 +53,8 @@ impl Listener {
     /// # Errors
     ///
     /// [`Error::InvalidInput`] for a malformed address, [`Error::NoDevice`] or
-    /// [`Error::NoLibrary`] if no device can be used for it, and [`Error::Os`] if the port is
-    /// taken.
+    /// [`Error::NoLibrary`] if no device can be used for it, and [`Error::Os`] if the name is
+    /// unknown or the port is taken. [`Error::Unsupported`] for datagrams on a device without them.
     #[doc(alias(
         "rdma_getaddrinfo",
         "rdma_create_ep",
@@ -42,9 +65,11 @@ impl Listener {
     pub fn bind(address: impl ToSocketAddrs + Debug, config: &Config) -> Result<Self> {
         let provider = config.chosen_provider()?;
         let listen = |address| provider.backend().listen(address, &config.options);
-        let listener = ProcessBound::new(first_success(look_up(address)?, listen)?);
+        let listener = Arc::from(first_success(look_up(address)?, listen)?);
+        let backlog = backlog::enforce(Arc::clone(&listener), config.options.backlog)?;
         Ok(Self {
-            listener,
+            _backlog: ProcessBound::new(backlog),
+            listener: ProcessBound::new(listener),
             provider,
             config: config.clone(),
         })
@@ -65,7 +90,8 @@ impl Listener {
     /// # Errors
     ///
     /// [`Error::Cancelled`] while the [configured canceller](Config::canceller) is set. Any other
-    /// error means that the listener itself is broken: a client that fails is logged and skipped.
+    /// error means that the listener itself is broken, as [`Error::Device`] does once its device is
+    /// removed. A client that fails is logged and skipped.
     #[doc(alias("rdma_get_request", "rdma_get_cm_event"))]
     pub fn get_request(&self) -> Result<ConnectRequest> {
         self.get_request_until(None)

@@ -4,6 +4,7 @@
 mod pending;
 
 mod address;
+mod backlog;
 mod blocking;
 mod connector;
 mod listener;

@@ -60,7 +60,7 @@ impl Pending {
         }
         if config.options.datagram != self.config.options.datagram {
             return Err(Error::invalid(
-                "a connection cannot change to or from datagrams",
+                "a connection cannot change to or from datagrams; choose before binding or resolving",
             ));
         }
         self.config = config.clone();
@@ -73,7 +73,7 @@ impl Pending {
             None => Domain::new(&self.device),
             Some(shared) if *shared.device() == self.device => Ok(shared.clone()),
             Some(shared) => Err(Error::invalid(format!(
-                "the configured domain is on {}, but the connection is on {}",
+                "the configured domain is on {}, but the connection is on {}; make a domain for each device",
                 shared.device().name(),
                 self.device.name()
             ))),
@@ -122,7 +122,7 @@ fn queue_options(config: &Config, domain: &Domain) -> Result<QueueOptions> {
     }
     if shared.is_some_and(|shared| shared.domain() != domain) {
         return Err(Error::invalid(
-            "the shared receive queue is not in the configured domain",
+            "the shared receive queue is not in the configured domain; configure the queue's own",
         ));
     }
     within(
@@ -199,17 +199,17 @@ macro_rules! pending_methods {
         ///
         /// # Errors
         ///
-        /// As [`domain`](Self::domain), and [`Error::MemoryLock`](crate::Error::MemoryLock) past `ulimit -l`.
+        /// As [`domain`](Self::domain), and [`Error::MemoryLock`] past `ulimit -l`.
         pub fn alloc(&self, capacity: usize) -> Result<Buffer> {
             self.domain()?.alloc(capacity)
         }
 
-        /// Posts a receive, so that it is there for the peer's very first message.
+        /// Posts a receive, so that it is there for the peer's very first message. Never blocks.
         ///
         /// # Errors
         ///
         /// As [`Endpoint::post_recv`]. The first post makes the queues, so it also reports
-        /// settings that the device cannot meet.
+        /// settings that the device cannot meet, as [`Error::TooLarge`] or [`Error::Unsupported`].
         #[doc(alias("rdma_create_qp", "rdma_create_qp_ex"))]
         pub fn post_recv(&mut self, buffer: Buffer) -> Result<WorkId, PostError<Buffer>> {
             Sink::post_one(buffer, |sink| self.pending.post(sink))
@@ -231,7 +231,7 @@ macro_rules! pending_methods {
         ///
         /// # Errors
         ///
-        /// [`Error::Os`](crate::Error::Os) if the device refuses, or [`Error::InvalidInput`](crate::Error::InvalidInput) if the configured
+        /// [`Error::Os`] if the device refuses, or [`Error::InvalidInput`] if the configured
         /// domain is on another device.
         pub fn domain(&self) -> Result<&Domain> {
             self.pending.domain()
@@ -252,7 +252,8 @@ macro_rules! pending_methods {
         ///
         /// # Errors
         ///
-        /// [`Error::InvalidInput`](crate::Error::InvalidInput) once something has been allocated or posted.
+        /// [`Error::InvalidInput`] once something has been allocated or posted, or if `config`
+        /// differs on datagrams.
         pub fn configure(&mut self, config: &Config) -> Result<()> {
             self.pending.configure(config)
         }

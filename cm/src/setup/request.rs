@@ -7,6 +7,8 @@ use std::time::Instant;
 use bytes::Bytes;
 
 use super::pending::{Pending, await_established};
+#[cfg(doc)]
+use crate::Error;
 use crate::connection::Connection;
 use crate::error::within;
 use crate::queue::Sink;
@@ -15,6 +17,26 @@ use crate::{Buffer, Config, Device, Domain, Endpoint, PostError, Result, WorkId}
 /// A client's request to connect. Dropping it rejects the client.
 ///
 /// It makes its domain and queues on first use, so turning a client away is cheap.
+///
+/// ```
+/// # use rdma_cm::{Config, Connector, Error, Listener};
+/// # fn main() -> rdma_cm::Result<()> {
+/// # let config = Config::default().provider(rdma_cm::Provider::Soft);
+/// # let listener = Listener::bind("127.0.0.1:0", &config)?;
+/// # let connector = Connector::resolve(listener.local_addr(), &config)?;
+/// let client = std::thread::spawn(|| connector.connect_with(b"v1"));
+///
+/// let mut request = listener.get_request()?;
+/// if request.private_data().starts_with(b"v2") {
+///     request.post_recv(request.alloc(4096)?)?;
+///     let endpoint = request.accept()?;
+/// } else {
+///     request.reject(b"this server speaks v2")?;
+/// }
+/// assert!(matches!(client.join().unwrap(), Err(Error::Rejected { .. })));
+/// # Ok(())
+/// # }
+/// ```
 pub struct ConnectRequest {
     pub(super) pending: Pending,
     pub(super) private_data: Bytes,
@@ -25,6 +47,11 @@ impl ConnectRequest {
     /// carry its own length.
     pub fn private_data(&self) -> &[u8] {
         &self.private_data
+    }
+
+    /// The address that the client asked for, which tells a wildcard listener's interfaces apart.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.pending.link().local_addr()
     }
 
     pending_methods!();
@@ -44,8 +71,9 @@ impl ConnectRequest {
     ///
     /// # Errors
     ///
-    /// The client may have given up, or the queues may not fit the device. No error here harms
-    /// the listener.
+    /// [`Error::Disconnected`] if the client has given up, [`Error::TimedOut`] if it does not
+    /// confirm, or [`Error::Cancelled`]. If nothing was posted, also those of
+    /// [`post_recv`](Self::post_recv). No error here harms the listener.
     #[doc(alias = "rdma_accept")]
     pub fn accept(self) -> Result<Endpoint> {
         self.accept_with(&[])
@@ -56,7 +84,7 @@ impl ConnectRequest {
     ///
     /// # Errors
     ///
-    /// As `accept`, and [`Error::TooLarge`](crate::Error::TooLarge) past that limit, which rejects the client.
+    /// As `accept`, and [`Error::TooLarge`] past that limit, which rejects the client.
     pub fn accept_with(self, private_data: &[u8]) -> Result<Endpoint> {
         let (endpoint, config, deadline) = self.answer(private_data)?;
         let connection = endpoint.connection();
@@ -73,7 +101,7 @@ impl ConnectRequest {
     ///
     /// # Errors
     ///
-    /// As `accept_with`.
+    /// As `accept_with`, but for `TimedOut` and `Cancelled`.
     pub fn accept_nowait(self, private_data: &[u8]) -> Result<Endpoint> {
         self.answer(private_data).map(|(endpoint, ..)| endpoint)
     }
@@ -83,7 +111,8 @@ impl ConnectRequest {
     ///
     /// # Errors
     ///
-    /// [`Error::TooLarge`](crate::Error::TooLarge) past that limit; the client is then rejected without the data.
+    /// [`Error::TooLarge`] past that limit, or [`Error::Os`] if the kernel refuses. The client is
+    /// then rejected without the data.
     #[doc(alias = "rdma_reject")]
     pub fn reject(self, private_data: &[u8]) -> Result<()> {
         self.pending.check_process()?;

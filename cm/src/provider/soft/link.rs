@@ -141,6 +141,10 @@ impl provider::Link for Link {
         self.shared.lock().disconnect();
     }
 
+    fn holds_messages(&self) -> bool {
+        self.shared.lock().holds_messages()
+    }
+
     fn linger(&self, limit: Duration) -> bool {
         let deadline = timer::after(limit);
         // No descriptor reports an acknowledgement.

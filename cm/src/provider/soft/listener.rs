@@ -15,13 +15,13 @@ use socket2::Socket;
 
 use super::connection::Connection;
 use super::link::Link;
-use super::protocol::handshake::{FrameReader, NoFrame};
+use super::protocol::handshake::{FrameReader, MAX_PRIVATE_DATA, NoFrame};
 use super::socket::{self, Stream};
 use super::sys;
 use super::timer::{self, Alarm};
 use super::wire::mpa::{Frame, Kind};
 use crate::error::{During, Error, Result};
-use crate::os::lock;
+use crate::os::{Signal, lock};
 use crate::provider::{self, Options};
 
 // Keys in the epoll set. Those of handshakes count up from `FIRST_HANDSHAKE`.
@@ -53,6 +53,8 @@ struct State {
     paused_until: Option<Instant>,
     /// The last accept failed for want of resources, and that has been logged.
     starved: bool,
+    /// A descriptor to give up then, for long enough to tell a client why it cannot come in.
+    spare: Option<Signal>,
     alarm_at: Option<Instant>,
 }
 
@@ -83,7 +85,10 @@ impl Listener {
             alarm: Alarm::new().during("create a timer")?,
             backlog: options.backlog.max(1) as usize,
             timeout: options.timeout,
-            state: Mutex::default(),
+            state: Mutex::new(State {
+                spare: Some(Signal::new()?),
+                ..State::default()
+            }),
         };
         (listener.watch(&listener.socket, LISTENING)).during("watch the listening socket")?;
         (listener.watch(&listener.alarm, ALARM)).during("watch a timer")?;
@@ -102,21 +107,26 @@ impl Listener {
         Ok(events.first().map(|event| { event.data }.u64()))
     }
 
-    fn accept(&self, state: &mut State) -> Result<Option<Request>> {
-        let (socket, peer) = match self
-            .socket
-            .accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK)
-        {
-            Ok(accepted) => accepted,
-            Err(error) => return self.survive(state, error).map(|()| None),
-        };
-        state.starved = false;
-        let mut handshake = Handshake {
+    fn next_client(&self) -> io::Result<Handshake> {
+        let flags = libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
+        let (socket, peer) = self.socket.accept4(flags)?;
+        Ok(Handshake {
             socket,
             peer: socket::plain_address(&peer).unwrap_or(self.address),
             reader: FrameReader::default(),
             deadline: timer::after(self.timeout),
+        })
+    }
+
+    fn accept(&self, state: &mut State) -> Result<Option<Request>> {
+        if state.spare.is_none() {
+            state.spare = Signal::new().ok();
+        }
+        let mut handshake = match self.next_client() {
+            Ok(handshake) => handshake,
+            Err(error) => return self.survive(state, error).map(|()| None),
         };
+        state.starved = false;
         // A good client's request is nearly always here, whole, so it never counts as waiting.
         if let Some(outcome) = handshake.read() {
             return Ok(handshake.finish(outcome));
@@ -137,13 +147,15 @@ impl Listener {
     fn survive(&self, state: &mut State, error: io::Error) -> Result<()> {
         match error.raw_os_error().unwrap_or(0) {
             libc::EMFILE | libc::ENFILE | libc::ENOBUFS | libc::ENOMEM => {
+                let error = Error::os("accept a connection", error);
                 if !std::mem::replace(&mut state.starved, true) {
-                    let error = Error::os("accept a connection", error);
                     log::warn!("{}: {error}", self.address);
                 }
-                if !self.drop_oldest(state, "its descriptor is needed") {
+                if !self.drop_oldest(state, "its descriptor is needed")
+                    && !self.turn_away(state, &error)
+                    && state.paused_until.replace(timer::after(PAUSE)).is_none()
+                {
                     epoll::delete(&self.set, &self.socket).during("pause the listener")?;
-                    state.paused_until = Some(timer::after(PAUSE));
                 }
                 Ok(())
             }
@@ -153,6 +165,21 @@ impl Listener {
             // Linux reports a new connection's network errors here.
             _ => Ok(()),
         }
+    }
+
+    /// Rejects the next client with the spare descriptor. False if that was not enough.
+    fn turn_away(&self, state: &mut State, reason: &Error) -> bool {
+        let Some(Ok(mut client)) = state.spare.take().map(drop).map(|()| self.next_client()) else {
+            return false;
+        };
+        if let Some(Ok(request)) = client.read() {
+            let reason = format!("the server {reason}");
+            let length = reason.len().min(MAX_PRIVATE_DATA);
+            Connection::refuse(&client.socket, &request, &reason.as_bytes()[..length]);
+        }
+        client.give_up(reason);
+        state.spare = Signal::new().ok();
+        true
     }
 
     fn resume(&self, state: &mut State, key: u64) -> Option<Request> {
@@ -230,6 +257,22 @@ impl provider::Listener for Listener {
         state.alarm_at = Some(Instant::now());
         self.alarm.set(state.alarm_at);
         Ok(None)
+    }
+
+    /// Those within the backlog stay in TCP's queue, where they cost no descriptor. That queue
+    /// gives up only its oldest.
+    fn next_past_backlog(&self) -> Option<Box<dyn provider::Link>> {
+        let waiting = sys::accept_queue(self.socket.as_fd()).ok()?;
+        (self.backlog..waiting).find_map(|_| {
+            let state = &mut *lock(&self.state);
+            // The owner may be taking requests too.
+            sys::accept_queue(self.socket.as_fd())
+                .ok()
+                .filter(|&now| now > self.backlog)?;
+            let request = self.accept(state);
+            self.set_alarm(state);
+            Some(request.ok()??.0)
+        })
     }
 }
 

@@ -47,6 +47,11 @@ pub(super) fn health(socket: BorrowedFd<'_>) -> io::Result<Health> {
     })
 }
 
+/// How many connections are waiting to be accepted, which a listener reports in this field.
+pub(super) fn accept_queue(listener: BorrowedFd<'_>) -> io::Result<usize> {
+    Ok(health(listener)?.segments_in_flight as usize)
+}
+
 /// The bytes written that the peer's kernel has not acknowledged. A FIN counts as one.
 pub(super) fn unacknowledged(socket: BorrowedFd<'_>) -> io::Result<u64> {
     let mut count: c_int = 0;

@@ -4,21 +4,25 @@
 //! between stays unread until another follows, which for a request and its answer is never.
 //! Either end may be a C program, so each side guards against this on its own. Both use Reads
 //! and Writes of no bytes, which the peer's device handles unseen by its application.
+//!
+//! Such a Read is a last resort: if it finds siw transmitting, siw answers it with the bytes of
+//! its previous request, which ends the connection.
 
-use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::ptr;
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
 use super::channel::Channel;
+use super::ffi::{Zeroed, non_null};
 use super::queue_pair::QueuePair;
-use super::tcp;
-use crate::error::{During, Result};
-use crate::provider::{Operation, Queue, Remote, Status, WorkCompletion};
+use super::{sys, tcp};
+use crate::error::{During, Error, Result};
+use crate::os::Errand;
+use crate::provider::{Operation, Queue, Remote, Segment, Status, WorkCompletion};
 
 const READ: Operation<'_> = Operation::Read { from: NOWHERE };
 const WRITE: Operation<'_> = Operation::Write {
@@ -31,50 +35,84 @@ const FIRST_PAUSE: Duration = Duration::from_micros(50);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 /// A responder that is quicker than this is sent no second frame.
 const PATIENCE: Duration = Duration::from_millis(1);
-/// How long a frame must stay unread to count as overlooked.
-const STUCK_AFTER: Duration = Duration::from_millis(20);
+/// A frame counts as overlooked once it has stayed unread for this many times `PATIENCE`.
+const LOOKS: usize = 20;
 
 /// For a responder, just after its accept: if a frame was overlooked, draws a second one.
 ///
-/// The Read is unsignalled, so the layer above sees at most one more flushed request.
-pub(super) fn as_responder(queues: &QueuePair, local: SocketAddr, peer: SocketAddr) {
-    let unread = || tcp::report(local, peer).map(|report| report.unread);
-    // siw cannot take an empty Read while it transmits, so this is only for an initiator that is
-    // stuck. Bytes can also be unread for a moment while siw takes them, and an initiator with a
-    // `FirstRead` soon sends a second frame by itself.
-    let deadline = Instant::now() + STUCK_AFTER;
-    let mut found = unread();
-    while matches!(found, Ok(1..)) && Instant::now() < deadline {
-        thread::sleep(PATIENCE);
-        found = unread();
-    }
-    match found {
-        Ok(0) => {}
-        Ok(bytes) => {
-            log::debug!("siw has not read the first {bytes} bytes from {peer}");
-            // This fails only if the connection has ended, and an event reports that.
-            queues.post_empty(READ, false).ok();
+/// Bytes can also be unread for a moment while siw takes them, and an initiator with a
+/// [`FirstFrame`] soon sends a second frame by itself. So a thread watches them for a while.
+///
+/// # Safety
+///
+/// The result is dropped before the queue pair is destroyed.
+pub(super) unsafe fn as_responder(
+    queues: &QueuePair,
+    local: SocketAddr,
+    peer: SocketAddr,
+) -> Option<Errand> {
+    let has_unread = move || {
+        tcp::report(local, peer)
+            .inspect_err(|error| log::debug!("cannot inspect the socket to {peer}: {error}"))
+            .is_ok_and(|ours| ours.unread > 0)
+    };
+    let qp = non_null(queues.qp.as_ptr()).ok().filter(|_| has_unread())?;
+    let errand = Errand::start("rdma-cm-nudge", move |stop| {
+        if (0..LOOKS).all(|_| stop.pause(PATIENCE) && has_unread()) {
+            log::debug!("siw has not read the first frame from {peer}");
+            // It is unsignalled, so the layer above sees at most one more flushed request.
+            let (mut read, mut nothing) = (sys::ibv_send_wr::zeroed(), Segment::default());
+            (read.wr_id, read.opcode) = (u64::MAX, sys::ibv_wr_opcode::IBV_WR_RDMA_READ);
+            (read.sg_list, read.num_sge) = ((&raw mut nothing).cast(), 1);
+            // SAFETY: the queue pair outlives this thread, and the request names no memory. The
+            // call fails only if the connection has ended, and an event reports that.
+            unsafe { sys::ibv_post_send(qp.as_ptr(), &mut read, &mut ptr::null_mut()) };
         }
-        Err(error) => log::debug!("cannot inspect the socket to {peer}: {error}"),
-    }
+    });
+    let warn = |error: &_| log::warn!("siw may overlook the first frame from {peer}: {error}");
+    errand.inspect_err(warn).ok()
 }
 
-/// For an initiator: a Read that the responder must answer before anything else is posted.
-pub(super) struct FirstRead {
+/// For an initiator: a frame that the responder must take before anything else is posted.
+pub(super) struct FirstFrame {
+    proof: Proof,
     posted: bool,
     pause: Duration,
 }
 
-impl FirstRead {
-    pub(super) fn post(queues: &QueuePair) -> Result<Self> {
-        let posted = match queues.post_empty(READ, true) {
-            Ok(()) => true,
-            // The connection has ended already, and an event reports that.
-            Err(failure) if failure.error.kind() == ErrorKind::NotConnected => false,
-            Err(failure) => return Err(failure.error),
+/// What will show that the responder has taken it.
+enum Proof {
+    /// It is on this host, so its socket does.
+    Socket {
+        local: SocketAddr,
+        peer: SocketAddr,
+        request_data: usize,
+    },
+    /// The answer to a Read, which takes one round trip.
+    Answer,
+}
+
+impl FirstFrame {
+    /// `request_data` is the length of the connect's private data.
+    pub(super) fn post(
+        queues: &QueuePair,
+        local: SocketAddr,
+        peer: SocketAddr,
+        request_data: usize,
+    ) -> Result<Self> {
+        let proof = match local.ip() == peer.ip() {
+            true => Proof::Socket {
+                local,
+                peer,
+                request_data,
+            },
+            false => Proof::Answer,
         };
-        let pause = FIRST_PAUSE / 2;
-        Ok(Self { posted, pause })
+        Ok(Self {
+            posted: proof.ask(queues)?,
+            proof,
+            pause: FIRST_PAUSE / 2,
+        })
     }
 
     /// How soon to ask [`is_over`](Self::is_over) again.
@@ -82,8 +120,26 @@ impl FirstRead {
         self.pause
     }
 
-    /// Whether it has been answered, which takes one round trip, or the connection has ended.
+    /// Whether it has been taken, or the connection has ended.
     pub(super) fn is_over(&mut self, queues: &QueuePair, channel: &Channel) -> Result<bool> {
+        if let Proof::Socket {
+            local,
+            peer,
+            request_data,
+        } = self.proof
+            && self.posted
+        {
+            match tcp::report(peer, local) {
+                Ok(theirs) if theirs.has_frame(request_data) && theirs.unread == 0 => {
+                    return Ok(true);
+                }
+                Ok(_) => {}
+                Err(_) => {
+                    self.proof = Proof::Answer;
+                    self.posted = self.proof.ask(queues)?;
+                }
+            }
+        }
         let mut completion = [WorkCompletion::default()];
         let mut poll_one = || {
             let count = queues.cq(Queue::Send).poll(&mut completion)?;
@@ -104,6 +160,21 @@ impl FirstRead {
                 while poll_one()?.is_some() {}
                 Ok(true)
             }
+        }
+    }
+}
+
+impl Proof {
+    /// Posts the frame. False if the connection has ended already, which an event reports.
+    fn ask(&self, queues: &QueuePair) -> Result<bool> {
+        let posted = match self {
+            Self::Socket { .. } => queues.post_empty(WRITE, false),
+            Self::Answer => queues.post_empty(READ, true),
+        };
+        match posted {
+            Ok(()) => Ok(true),
+            Err(failure) if matches!(failure.error, Error::Disconnected) => Ok(false),
+            Err(failure) => Err(failure.error),
         }
     }
 }

@@ -4,13 +4,14 @@
 //! initiator speak first. Programs in which the server speaks first exist all the same.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::sync::{Condvar, Mutex};
 use std::time::{Duration, Instant};
 
 use crate::os::lock;
 
 /// How long a silent initiator gets to read the reply.
 const HOLD: Duration = Duration::from_millis(100);
+const FIRST_PAUSE: Duration = Duration::from_micros(200);
 
 #[derive(Default)]
 pub(super) struct FirstSend {
@@ -42,16 +43,19 @@ impl FirstSend {
         self.released.notify_all();
     }
 
+    /// Nobody may be polling, so this also asks `has_spoken` now and then.
     #[cold]
-    pub(super) fn wait(&self) {
-        let until = lock(&self.until);
-        let left = until.map_or(Duration::ZERO, |at| {
-            at.saturating_duration_since(Instant::now())
-        });
-        let waited = self
-            .released
-            .wait_timeout_while(until, left, |until| until.is_some());
-        drop(waited.unwrap_or_else(PoisonError::into_inner));
+    pub(super) fn wait(&self, has_spoken: impl Fn() -> bool) {
+        let mut pause = FIRST_PAUSE;
+        while let Some(until) = self.held_until()
+            && !has_spoken()
+        {
+            let time = pause.min(until.saturating_duration_since(Instant::now()));
+            let waited = (self.released)
+                .wait_timeout_while(lock(&self.until), time, |until| until.is_some());
+            drop(waited);
+            pause *= 2;
+        }
         self.release();
     }
 }

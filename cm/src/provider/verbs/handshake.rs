@@ -8,12 +8,12 @@ use bytes::Bytes;
 
 use super::channel::{CmEvent, ReadDepths};
 use super::device::{Device, removed};
-use super::first_frame::FirstRead;
+use super::first_frame::FirstFrame;
 use super::id::{Id, Offer};
 use super::queue_pair::QueuePair;
 use super::route::Route;
 use super::sys::rdma_cm_event_type::*;
-use super::{first_frame, outcome};
+use super::{outcome, tcp};
 use crate::error::{During, Error, Result};
 use crate::provider::{Device as _, Event, Options};
 
@@ -42,8 +42,10 @@ pub(super) struct Handshake {
     pub peer: SocketAddr,
     /// What the peer's request allows, and then what this side offered.
     pub depths: ReadDepths,
+    /// The length of the request's private data.
+    pub request_data: usize,
     /// On siw: what holds back the news that a connect succeeded, and the accept's private data.
-    pub first_read: Option<(FirstRead, Bytes)>,
+    pub first_frame: Option<(FirstFrame, Bytes)>,
 }
 
 impl Handshake {
@@ -63,6 +65,13 @@ impl Handshake {
     /// Whether a disconnect may come too early to reach the peer.
     pub(super) fn is_unconfirmed(&self) -> bool {
         self.phase == Phase::Accepting && self.is_made_ready_by_hand()
+    }
+
+    /// Whether an accepted siw connection has had a frame. No other device can tell.
+    pub(super) fn has_initiator_spoken(&self) -> bool {
+        self.device.as_ref().is_some_and(|device| device.is_siw)
+            && tcp::report(self.local, self.peer)
+                .is_ok_and(|ours| ours.has_frame(self.request_data))
     }
 
     pub(super) fn set_device(&mut self, id: &Id) -> Result<()> {
@@ -92,6 +101,8 @@ impl Handshake {
             if !self.is_iwarp() {
                 depths.responder = depths.responder.min(self.depths.responder);
             }
+        } else {
+            self.request_data = private_data.len();
         }
         depths.initiator = power_of_two_below(depths.initiator);
         self.depths = depths;
@@ -118,21 +129,18 @@ impl Handshake {
             _ => Error::os("accept the connection", cause),
         })?;
         self.phase = Phase::Accepting;
-        if queues.domain.device.is_siw && offer.depths.initiator > 0 {
-            first_frame::as_responder(queues, self.local, self.peer);
-        }
         Ok(())
     }
 
     /// Reads events until one matters to the layer above.
     pub(super) fn advance(&mut self, id: &Id, queues: Option<&QueuePair>) -> Result<Option<Event>> {
         loop {
-            if let (Some((read, private_data)), Some(queues)) = (&mut self.first_read, queues) {
-                if !read.is_over(queues, &id.channel)? {
+            if let (Some((frame, private_data)), Some(queues)) = (&mut self.first_frame, queues) {
+                if !frame.is_over(queues, &id.channel)? {
                     return Ok(None);
                 }
                 let private_data = private_data.clone();
-                self.first_read = None;
+                self.first_frame = None;
                 return Ok(Some(self.established(private_data, None)));
             }
             let connecting = matches!(self.phase, Phase::Connecting { .. });
@@ -199,7 +207,8 @@ impl Handshake {
                 self.depths.initiator = self.depths.initiator.min(event.depths.responder);
                 if queues.domain.device.is_siw && self.depths.initiator > 0 {
                     self.phase = Phase::Connected;
-                    self.first_read = Some((FirstRead::post(queues)?, event.private_data));
+                    let frame = FirstFrame::post(queues, self.local, self.peer, self.request_data)?;
+                    self.first_frame = Some((frame, event.private_data));
                     return Ok(None);
                 }
                 let route = event
@@ -212,7 +221,7 @@ impl Handshake {
             (RDMA_CM_EVENT_ESTABLISHED, Phase::Accepting, _) => {
                 Ok(Some(self.established(Bytes::new(), None)))
             }
-            // Another thread closed the link just before this one took `Farewell`'s cue.
+            // Another thread closed the link just before this one took `farewell`'s cue.
             (RDMA_CM_EVENT_ESTABLISHED, Phase::Closed, _) if self.is_made_ready_by_hand() => {
                 id.disconnect().during("disconnect").map(|()| None)
             }
@@ -242,7 +251,7 @@ impl Handshake {
 
     /// Flushes the queues and tells the peer.
     pub(super) fn close(&mut self, id: &Id, queues: Option<&QueuePair>) -> Result<()> {
-        self.first_read = None;
+        self.first_frame = None;
         // This comes first because iWARP's disconnect leaves Reads outstanding.
         let flushed = queues.map_or(Ok(()), QueuePair::flush);
         let told = match std::mem::replace(&mut self.phase, Phase::Closed) {

@@ -122,10 +122,10 @@ impl Id {
         minus_one(unsafe { sys::rdma_bind_addr(self.as_ptr(), pointer(&address)) })
     }
 
-    pub(super) fn listen(&self, backlog: u32) -> io::Result<()> {
-        let backlog = backlog.try_into().unwrap_or(c_int::MAX);
+    /// With the kernel's own limit, since it gives no reason to those that it turns away.
+    pub(super) fn listen(&self) -> io::Result<()> {
         // SAFETY: the id is alive.
-        minus_one(unsafe { sys::rdma_listen(self.as_ptr(), backlog) })
+        minus_one(unsafe { sys::rdma_listen(self.as_ptr(), c_int::MAX) })
     }
 
     /// After a timeout it may be called again, with no source.

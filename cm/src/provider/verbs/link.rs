@@ -9,23 +9,23 @@ use bytes::Bytes;
 use rustix::event::PollFlags;
 
 use super::alarm::{Alarm, Subscription};
-use super::channel::ReadDepths;
+use super::channel::{CmEvent, ReadDepths};
 use super::domain::Domain;
-use super::farewell::Farewell;
 use super::first_send::FirstSend;
 use super::handshake::{Handshake, Phase};
 use super::id::Id;
 use super::queue_pair::QueuePair;
 use super::route::Route;
 use super::tcp;
-use super::{outcome, resolution};
+use super::{farewell, first_frame, outcome, resolution};
 use crate::error::{During, Error, Result};
-use crate::os::lock;
+use crate::os::{Errand, lock};
 use crate::provider::{self, *};
 
 /// The fields are in the order in which they must be dropped.
 pub(super) struct Link {
-    farewell: OnceLock<Farewell>,
+    /// From [`farewell`], or on siw from [`first_frame`].
+    errand: OnceLock<Errand>,
     subscription: Option<Subscription>,
     queues: Option<QueuePair>,
     first_send: FirstSend,
@@ -43,10 +43,10 @@ impl Link {
         Ok(link)
     }
 
-    pub(super) fn requested(id: Id, depths: ReadDepths, datagram: bool) -> Result<Self> {
+    pub(super) fn requested(id: Id, event: &CmEvent, datagram: bool) -> Result<Self> {
         let link = Self::new(id, Phase::Requested, datagram);
         let mut handshake = lock(&link.handshake);
-        handshake.depths = depths;
+        (handshake.depths, handshake.request_data) = (event.depths, event.private_data.len());
         handshake.set_device(&link.id)?;
         drop(handshake);
         Ok(link)
@@ -55,7 +55,7 @@ impl Link {
     fn new(id: Id, phase: Phase, datagram: bool) -> Self {
         let (local, peer) = id.addresses();
         Self {
-            farewell: OnceLock::new(),
+            errand: OnceLock::new(),
             subscription: None,
             queues: None,
             first_send: FirstSend::default(),
@@ -68,7 +68,8 @@ impl Link {
                 local,
                 peer,
                 depths: ReadDepths::default(),
-                first_read: None,
+                request_data: 0,
+                first_frame: None,
             }),
         }
     }
@@ -144,7 +145,7 @@ impl provider::Link for Link {
     }
 
     fn destroy_queues(&mut self) -> Result<()> {
-        self.farewell.take();
+        self.errand.take();
         self.subscription = None;
         self.queues.take().map_or(Ok(()), QueuePair::close)
     }
@@ -168,6 +169,12 @@ impl provider::Link for Link {
         handshake.accept(&self.id, self.queues(), &offer)?;
         if handshake.is_iwarp() {
             self.first_send.hold();
+        }
+        if self.queues().domain.device.is_siw && offer.depths.initiator > 0 {
+            let (local, peer) = (handshake.local, handshake.peer);
+            // SAFETY: it is dropped before the queues.
+            let errand = unsafe { first_frame::as_responder(self.queues(), local, peer) };
+            let _ = errand.map(|errand| self.errand.set(errand));
         }
         // The kernel has no more to say about an answered look-up, so `next_event` says it.
         if let Some(alarm) = self.alarm.as_ref().filter(|_| handshake.datagram) {
@@ -211,8 +218,8 @@ impl provider::Link for Link {
         }
         if unconfirmed {
             // SAFETY: it is dropped before the queues and the id.
-            match unsafe { Farewell::start(&self.id) } {
-                Ok(farewell) => drop(self.farewell.set(farewell)),
+            match unsafe { farewell::start(&self.id) } {
+                Ok(errand) => drop(self.errand.set(errand)),
                 Err(error) => log::warn!("{} may not hear of the end: {error}", handshake.peer),
             }
         }
@@ -248,7 +255,7 @@ impl provider::Link for Link {
     }
 
     fn longest_sleep(&self) -> Option<Duration> {
-        Some(lock(&self.handshake).first_read.as_ref()?.0.pause())
+        Some(lock(&self.handshake).first_frame.as_ref()?.0.pause())
     }
 
     fn watches(&self, wanted: Sources) -> Watches<'_> {
@@ -272,7 +279,8 @@ impl provider::Link for Link {
 
     unsafe fn post_send(&self, request: &SendRequest<'_>) -> Result<(), PostFailure> {
         if self.first_send.is_held() {
-            self.first_send.wait();
+            self.first_send
+                .wait(|| lock(&self.handshake).has_initiator_spoken());
         }
         // SAFETY: the caller's promise is the same.
         unsafe { self.queues().post_send(request) }

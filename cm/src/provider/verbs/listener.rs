@@ -1,27 +1,35 @@
 //! A listening id.
 
+use std::collections::VecDeque;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use rustix::event::epoll;
 
 use super::alarm::{Alarm, Subscription};
-use super::channel::{Channel, CmEvent};
+use super::channel::Channel;
 use super::device::{Device, removed};
 use super::id::Id;
 use super::link::Link;
 use super::sys::rdma_cm_event_type::RDMA_CM_EVENT_DEVICE_REMOVAL;
 use super::{addresses, diagnosis};
 use crate::error::{During, Error, Result};
+use crate::os::{Signal, lock};
 use crate::provider::{self, Options};
 
 /// rdma_cm picks a free port without asking TCP, whose ports iWARP uses as well.
 const PORT_ATTEMPTS: usize = 16;
 
+type Request = (Box<dyn provider::Link>, Bytes);
+
 pub(super) struct Listener {
+    /// Requests that were read only to be counted, and a signal that is up while there are any.
+    waiting: Mutex<VecDeque<Request>>,
+    has_waiting: Signal,
+    backlog: usize,
     id: Id,
     /// Serves IPv4 when `id` is at `[::]`.
     _twin: Option<Id>,
@@ -29,6 +37,8 @@ pub(super) struct Listener {
     datagram: bool,
     /// None when it listens on every device, and so outlives any one.
     tie: Option<Tie>,
+    /// An epoll set of the channel, the signal and the tie's alarm.
+    set: OwnedFd,
 }
 
 /// What ends a listener along with its device.
@@ -36,30 +46,22 @@ struct Tie {
     _subscription: Subscription,
     device: Arc<Device>,
     alarm: Arc<Alarm>,
-    /// An epoll set of the alarm and the listener's channel.
-    either: OwnedFd,
 }
 
 impl Tie {
-    fn new(device: Arc<Device>, channel: &Channel) -> Result<Self> {
-        const STEP: &str = "watch a listener's device";
+    fn new(device: Arc<Device>) -> Result<Self> {
         let alarm = Arc::new(Alarm::new()?);
-        let either = epoll::create(epoll::CreateFlags::CLOEXEC).during(STEP)?;
-        for fd in [alarm.as_fd(), channel.as_fd()] {
-            let data = epoll::EventData::new_u64(0);
-            epoll::add(&either, fd, data, epoll::EventFlags::IN).during(STEP)?;
-        }
         Ok(Self {
             _subscription: device.alarms.subscribe(&alarm, [])?,
             device,
             alarm,
-            either,
         })
     }
 }
 
 impl Listener {
     pub(super) fn bind(address: SocketAddr, options: &Options) -> Result<Self> {
+        const STEP: &str = "watch a listener";
         let devices = Device::all()?;
         if address.ip().is_loopback() {
             diagnosis::check_loopback(address.ip())?;
@@ -72,30 +74,52 @@ impl Listener {
         if options.datagram && candidates.iter().all(|device| device.is_iwarp()) {
             return Err(Error::Unsupported("datagrams"));
         }
+        let (tie, has_waiting) = (device.map(Tie::new).transpose()?, Signal::new()?);
+        let set = epoll::create(epoll::CreateFlags::CLOEXEC).during(STEP)?;
+        let alarm = tie.iter().map(|tie| tie.alarm.as_fd());
+        for fd in alarm.chain([id.channel.as_fd(), has_waiting.as_fd()]) {
+            let data = epoll::EventData::new_u64(0);
+            epoll::add(&set, fd, data, epoll::EventFlags::IN).during(STEP)?;
+        }
         Ok(Self {
+            waiting: Mutex::default(),
+            has_waiting,
+            backlog: options.backlog as usize,
             address: id.addresses().0,
-            tie: device
-                .map(|device| Tie::new(device, &id.channel))
-                .transpose()?,
             id,
             _twin: twin,
             datagram: options.datagram,
+            tie,
+            set,
         })
     }
 
-    fn take(&self, event: CmEvent) -> Option<(Box<dyn provider::Link>, Bytes)> {
-        if event.kind == RDMA_CM_EVENT_DEVICE_REMOVAL {
-            self.tie
-                .iter()
-                .for_each(|tie| tie.device.retire(&removed()));
-        }
-        match Link::requested(event.request?, event.depths, self.datagram) {
-            Ok(link) => Some((Box::new(link), event.private_data)),
-            Err(error) => {
-                log::warn!("dropped a connection request at {}: {error}", self.address);
-                None
+    fn check_device(&self) -> Result<()> {
+        (self.tie.as_ref().and_then(|tie| tie.alarm.cause())).map_or(Ok(()), Err)
+    }
+
+    /// The next request that the kernel has.
+    fn read(&self) -> Result<Option<Request>> {
+        // The kernel queues nothing for a request's id before it is accepted, and by then the id
+        // has a channel of its own.
+        while let Some(mut event) = self.id.channel.next_event()? {
+            if let Some(tie) = &self.tie
+                && event.kind == RDMA_CM_EVENT_DEVICE_REMOVAL
+            {
+                tie.device.retire(&removed());
+                return Err(removed());
+            }
+            let Some(id) = event.request.take() else {
+                continue;
+            };
+            match Link::requested(id, &event, self.datagram) {
+                Ok(link) => return Ok(Some((Box::new(link), event.private_data))),
+                Err(error) => {
+                    log::warn!("dropped a connection request at {}: {error}", self.address);
+                }
             }
         }
+        Ok(None)
     }
 }
 
@@ -105,22 +129,41 @@ impl provider::Listener for Listener {
     }
 
     fn fd(&self) -> BorrowedFd<'_> {
-        (self.tie.as_ref()).map_or(self.id.channel.as_fd(), |tie| tie.either.as_fd())
+        self.set.as_fd()
     }
 
-    fn next_request(&self) -> Result<Option<(Box<dyn provider::Link>, Bytes)>> {
+    fn next_request(&self) -> Result<Option<Request>> {
+        self.check_device()?;
+        let mut waiting = lock(&self.waiting);
+        if waiting.len() == 1 {
+            self.has_waiting.clear();
+        }
+        match waiting
+            .pop_front()
+            .map_or_else(|| self.read(), |oldest| Ok(Some(oldest)))
+        {
+            // That may pass, and the event is still queued. This makes a new edge for it.
+            Err(error) if error.kind() == io::ErrorKind::OutOfMemory => {
+                log::warn!("{}: {error}", self.address);
+                self.has_waiting.raise();
+                self.has_waiting.clear();
+                Ok(None)
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// The kernel does not say how many requests it has, so they are read.
+    fn next_past_backlog(&self) -> Option<Box<dyn provider::Link>> {
         loop {
-            if let Some(error) = self.tie.as_ref().and_then(|tie| tie.alarm.cause()) {
-                return Err(error);
+            let mut waiting = lock(&self.waiting);
+            // What is wrong with the listener is for `next_request` to report.
+            let newest = self.check_device().and_then(|()| self.read()).ok()??;
+            if waiting.len() >= self.backlog {
+                return Some(newest.0);
             }
-            // The kernel queues nothing for a request's id before it is accepted, and by then
-            // the id has a channel of its own.
-            let Some(event) = self.id.channel.next_event()? else {
-                return Ok(None);
-            };
-            if let Some(request) = self.take(event) {
-                return Ok(Some(request));
-            }
+            waiting.push_back(newest);
+            self.has_waiting.raise();
         }
     }
 }
@@ -136,7 +179,7 @@ fn listen(address: SocketAddr, options: &Options) -> Result<(Id, Option<Id>)> {
     let start = |id: &Id, address| {
         id.keep_to_one_family()?;
         id.bind(address)?;
-        id.listen(options.backlog)
+        id.listen()
     };
     let both_families = address.is_ipv6() && address.ip().is_unspecified();
     let mut attempts = if address.port() == 0 {

@@ -20,6 +20,7 @@ mod domain;
 mod farewell;
 #[allow(unsafe_code)]
 mod ffi;
+#[allow(unsafe_code)]
 mod first_frame;
 mod first_send;
 mod handshake;

@@ -17,6 +17,7 @@ use crate::provider::{Operation, PostFailure, Queue, QueueOptions, Segment, Send
 
 /// No device takes more inline bytes than this.
 const MAX_INLINE: u32 = 1024;
+const SIW_MAX_INLINE: u32 = 80;
 /// The inline size is lowered in steps of this many bytes.
 const INLINE_STEP: u32 = 16;
 
@@ -69,7 +70,10 @@ impl QueuePair {
             minus_one(unsafe { sys::rdma_create_qp(id.as_ptr(), domain.as_ptr(), &mut attributes) })
         };
         // Verbs has no way to ask for the limit.
-        let mut inline_size = options.inline_size.min(MAX_INLINE);
+        let mut inline_size = options.inline_size.min(match domain.device.is_siw {
+            true => SIW_MAX_INLINE,
+            false => MAX_INLINE,
+        });
         while let Err(error) = create(inline_size) {
             // The connection manager has no attributes for a request whose client gave up.
             let is_invalid = |error: &io::Error| error.raw_os_error() == Some(libc::EINVAL);

@@ -25,8 +25,18 @@ pub(super) fn free_port(ip: IpAddr) -> io::Result<u16> {
 pub(super) struct Report {
     /// Bytes that have arrived, and that siw has not taken.
     pub unread: u32,
+    /// All the bytes that have ever arrived.
+    received: u64,
     /// How long the peer has acknowledged nothing, if it owes an acknowledgement.
     pub unanswered_for: Option<Duration>,
+}
+
+impl Report {
+    /// For a responder's socket: whether more has come than an MPA request with `private_data`.
+    pub(super) fn has_frame(&self, private_data: usize) -> bool {
+        const LONGEST_MPA_HEADER: usize = 24;
+        self.received > (LONGEST_MPA_HEADER + private_data) as u64
+    }
 }
 
 pub(super) fn report(local: SocketAddr, peer: SocketAddr) -> io::Result<Report> {
@@ -70,6 +80,7 @@ fn parse(answer: &[u8]) -> Option<Report> {
     let owes = unacked > 0 || probes > 1;
     Some(Report {
         unread: word(answer, HEADER + 56)?,
+        received: u64::from_ne_bytes(*info.get(128..)?.first_chunk()?),
         unanswered_for: owes.then(|| Duration::from_millis(last_ack_ms.into())),
     })
 }

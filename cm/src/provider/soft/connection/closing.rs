@@ -20,7 +20,7 @@ use crate::provider::soft::service::Urgency;
 use crate::provider::soft::socket::{self, Stream};
 use crate::provider::soft::sys;
 
-/// How long a departed peer's messages wait for a receive while the user waits for other things.
+/// How long a departed peer's messages hold back the news, while the user waits for other things.
 const GRACE: Duration = Duration::from_millis(500);
 const PROBE_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -30,7 +30,9 @@ pub(super) struct Departure {
     known: bool,
     reset: bool,
     silent: bool,
-    /// When to give up on those bytes, or until the departure is known, to probe for it.
+    /// The user has been told of the end, and can only post receives for those bytes.
+    reported: bool,
+    /// When to tell the user, or until the departure is known, to probe for it.
     /// It runs only once someone has waited in vain.
     deadline: Option<Instant>,
 }
@@ -44,6 +46,11 @@ impl Departure {
     #[inline]
     pub(super) fn has_reset(&self) -> bool {
         self.reset
+    }
+
+    #[inline]
+    pub(super) fn is_reported(&self) -> bool {
+        self.reported
     }
 
     pub(super) fn note_reset(&mut self) {
@@ -92,8 +99,9 @@ impl Connection {
     fn keep_departure_deadline(&mut self) {
         let now = Instant::now();
         match self.departure.deadline {
+            _ if self.departure.reported => return,
             Some(deadline) if now < deadline => return,
-            Some(_) if self.departure.known => return self.abort(Error::Disconnected),
+            Some(_) if self.departure.known => return self.report_departure(),
             // The peer's FIN may be stuck behind bytes for which we have no room. But a socket
             // that has been closed answers a write with a reset.
             Some(_) => {
@@ -112,7 +120,23 @@ impl Connection {
         self.schedule_at(Deadline::Departure, deadline);
     }
 
+    /// Ends all but the input. Whatever the peer sent is in the socket by now.
+    fn report_departure(&mut self) {
+        self.departure.reported = true;
+        (self.liveness, self.congested) = (None, false);
+        self.session.close_sends();
+        socket::shut_down(&self.socket, Shutdown::Write);
+        self.report_end(Error::Disconnected);
+    }
+
+    pub(crate) fn holds_messages(&self) -> bool {
+        self.departure.reported && self.is_open()
+    }
+
     pub(crate) fn disconnect(&mut self) {
+        if self.holds_messages() {
+            return;
+        }
         self.reject(&[]);
         self.transmit(Actor::Caller);
         if self.is_open() {
@@ -127,6 +151,9 @@ impl Connection {
     /// The link is gone, and with it every sleeper.
     pub(crate) fn abandon(&mut self) {
         self.sleepers.detach();
+        if self.holds_messages() {
+            self.abort(Error::Closed);
+        }
         self.disconnect();
     }
 

@@ -187,7 +187,7 @@ impl Connection {
 
     /// After the end the eventfds stay readable, for sleepers that are yet to come.
     fn lower(&mut self, channel: usize) {
-        if !self.has_ended() {
+        if !self.has_ended() && !self.departure.is_reported() {
             self.sleepers.set_raised(channel, false);
         }
     }

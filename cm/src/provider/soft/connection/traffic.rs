@@ -160,7 +160,8 @@ impl Connection {
             if self.session.is_stalled() {
                 return self.look_for_departure();
             }
-            if read >= BUDGET {
+            // After the end, a poll that comes up empty is taken for the last.
+            if read >= BUDGET && !self.departure.is_reported() {
                 // An edge-triggered sleeper would not hear again of the bytes that are left.
                 return self.sleepers.call_back();
             }

@@ -16,6 +16,13 @@ impl Session {
         self.close_with(None);
     }
 
+    /// Flushes the send queue alone. Nothing more may be posted to it.
+    pub(crate) fn close_sends(&mut self) {
+        self.outbound.close(&self.sends, None);
+        self.sends.flush();
+        self.running = false;
+    }
+
     /// Closes over `stop`, and leaves a Terminate to be transmitted if the peer is at fault.
     #[cold]
     pub(crate) fn fail(&mut self, stop: Stop) -> Error {

@@ -72,7 +72,7 @@ pub(crate) struct Session {
     expected: Expected,
     sends_posted: u32,
     reads_posted: u32,
-    /// Between `start` and `close`.
+    /// From `start` until sending is closed.
     running: bool,
     closed: bool,
     /// A responder may not speak until the initiator has.

@@ -16,6 +16,8 @@ use crate::provider::soft::wire::terminate::{MAX_TERMINATE, Terminate, Violation
 /// Where the next byte of a payload goes. The whole payload is known to fit.
 pub(super) enum Target {
     Nowhere,
+    /// The answer to a Read that has been flushed.
+    Discard,
     /// An offset in the oldest receive.
     Receive(usize),
     /// An offset in the sink of the oldest request, which is a Read.
@@ -26,7 +28,7 @@ pub(super) enum Target {
 
 impl Target {
     pub(super) fn is_memory(&self) -> bool {
-        !matches!(self, Self::Nowhere | Self::Terminate(_))
+        !matches!(self, Self::Nowhere | Self::Discard | Self::Terminate(_))
     }
 
     /// Runs `access` on the next `length` bytes of memory.
@@ -46,7 +48,7 @@ impl Target {
                     .write(|memory| access(&mut [&mut memory[*offset..][..length]]))
                     .ok_or(Violation::PlacementKey);
             }
-            Self::Nowhere | Self::Terminate(_) => (None, 0),
+            Self::Nowhere | Self::Discard | Self::Terminate(_) => (None, 0),
         };
         let parts = sink
             .ok_or(Violation::Malformed)?
@@ -68,9 +70,13 @@ impl Target {
         sends: &mut SendQueue,
         receives: &mut RecvQueue,
     ) -> Result<(), Violation> {
-        if let Self::Terminate(kept) = self {
-            kept.extend(payload.iter().take(MAX_TERMINATE - kept.len()));
-            return Ok(());
+        match self {
+            Self::Terminate(kept) => {
+                kept.extend(payload.iter().take(MAX_TERMINATE - kept.len()));
+                return Ok(());
+            }
+            Self::Discard => return Ok(()),
+            _ => {}
         }
         self.access(payload.len(), sends, receives, |parts| {
             let mut rest = payload;
@@ -138,6 +144,7 @@ impl Session {
             // An empty Write or Read names no memory, so its key means nothing.
             Message::Write(_) if header.length == 0 => Target::Nowhere,
             Message::Write(place) => self.admit_write(place, header.length)?,
+            Message::ReadResponse(_) if !self.running => Target::Discard,
             Message::ReadResponse(place) => self.admit_response(place, header)?,
             Message::ReadRequest(_) => Target::Nowhere,
             Message::Terminate => Target::Terminate(Vec::new()),
