@@ -48,10 +48,15 @@ pub fn probe(job: &str, size: usize, count: usize) -> Run {
 
 /// A probe that needs no server.
 pub fn lone_probe(job: &str, size: usize, count: usize) -> Run {
+    lone_probe_figure(job, size, count, 0)
+}
+
+/// The same for one of several figures that it prints.
+pub fn lone_probe_figure(job: &str, size: usize, count: usize, index: isize) -> Run {
     Run::new(
         "",
         format!("compare probe {job} {{addr}} {size} {count}"),
-        column("", 0),
+        column("", index),
     )
 }
 

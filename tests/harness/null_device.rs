@@ -10,7 +10,7 @@ use std::mem::transmute;
 use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use rdma_cm::Endpoint;
-use rdma_cm::raw::Handles;
+use rdma_cm::raw::{Handles, ibv_cq};
 
 use crate::{Result, skip};
 
@@ -62,7 +62,10 @@ struct Request {
 const SIGNALLED: u32 = 2;
 /// `ibv_wc`: the `wr_id` comes first, and zeros mean success.
 type Completion = [u64; 6];
-type Post = extern "C" fn(*mut c_void, &Request, *mut c_void) -> c_int;
+/// `ibv_recv_wr`: the `wr_id`, the next request, the segments and their number.
+type Receive = [u64; 4];
+type PostSend = extern "C" fn(*mut c_void, &Request, *mut c_void) -> c_int;
+type PostRecv = extern "C" fn(*mut c_void, &Receive, *mut c_void) -> c_int;
 type Poll = extern "C" fn(*mut c_void, c_int, &mut Completion) -> c_int;
 
 extern "C" fn post_send(_: *mut c_void, request: &Request, _: *mut c_void) -> c_int {
@@ -72,7 +75,7 @@ extern "C" fn post_send(_: *mut c_void, request: &Request, _: *mut c_void) -> c_
     0
 }
 
-extern "C" fn post_recv(_: *mut c_void, id: &u64, _: *mut c_void) -> c_int {
+extern "C" fn post_recv(_: *mut c_void, [id, ..]: &Receive, _: *mut c_void) -> c_int {
     DUE[1].add(*id);
     0
 }
@@ -110,30 +113,50 @@ impl NullDevice {
         Ok(Self(handles))
     }
 
-    /// What a C program does for a send and its completion: fill in a request, post it, and poll.
+    /// What a C program does for a send: fill in a request, and post it.
     #[inline]
-    pub fn raw_round(&self, id: u64) {
-        let Self(Handles {
-            qp, send_cq: cq, ..
-        }) = *self;
-        let (segment, mut completion, mut bad) = ([0u64, 64], Completion::default(), 0usize);
+    pub fn post_send(&self, id: u64) {
+        let (segment, mut bad, qp) = ([0u64, 64], 0usize, self.0.qp);
         let request = Request {
             id,
-            segments: segment.as_ptr().addr(),
+            segments: segment.as_ptr().expose_provenance(),
             count: 1,
             flags: SIGNALLED,
             ..Request::default()
         };
-        // SAFETY: these are the functions that `replace` put there, and its endpoint is alive.
-        unsafe {
-            let ops = &(*(*qp).context).ops;
-            let post = transmute::<_, Post>(ops.post_send);
-            assert!(post(qp.cast(), &request, (&raw mut bad).cast()) == 0);
-            assert!(
-                transmute::<_, Poll>((*(*cq).context).ops.poll_cq)(cq.cast(), 1, &mut completion)
-                    == 1
-            );
-        }
+        // SAFETY: this is the function that `replace` put there, and its endpoint is alive.
+        let post = unsafe { transmute::<_, PostSend>((*(*qp).context).ops.post_send) };
+        assert!(post(qp.cast(), &request, (&raw mut bad).cast()) == 0);
+    }
+
+    /// The same for a receive.
+    #[inline]
+    pub fn post_recv(&self, id: u64) {
+        let (segment, mut bad, qp) = ([0u64, 64], 0usize, self.0.qp);
+        let request = [id, 0, segment.as_ptr().expose_provenance() as u64, 1];
+        // SAFETY: as in `post_send`.
+        let post = unsafe { transmute::<_, PostRecv>((*(*qp).context).ops.post_recv) };
+        assert!(post(qp.cast(), &request, (&raw mut bad).cast()) == 0);
+    }
+
+    /// What a C program does for the completion of send `id`.
+    #[inline]
+    pub fn poll_send(&self, id: u64) {
+        Self::poll(self.0.send_cq, id);
+    }
+
+    /// The same for a receive.
+    #[inline]
+    pub fn poll_recv(&self, id: u64) {
+        Self::poll(self.0.recv_cq, id);
+    }
+
+    #[inline]
+    fn poll(cq: *mut ibv_cq, id: u64) {
+        let mut completion = Completion::default();
+        // SAFETY: as in `post_send`.
+        let poll = unsafe { transmute::<_, Poll>((*(*cq).context).ops.poll_cq) };
+        assert!(poll(cq.cast(), 1, &mut completion) == 1);
         assert!(completion[0] == id);
     }
 }

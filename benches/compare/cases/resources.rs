@@ -6,6 +6,25 @@ use crate::case::{Case, Contender, Unit};
 use crate::contenders::*;
 use crate::launch::Bench;
 
+/// Each call, and each pair of calls, beside its raw form.
+fn own_work() -> Case {
+    let count = |name: String, job: &str, figure| {
+        Contender::new(name, lone_probe_figure(job, 64, 256, figure))
+    };
+    let mut contenders = vec![count("send".into(), "null-send", 0)];
+    for queue in ["send", "recv"] {
+        let parts = ["", "'s completion", " and completion"];
+        for (figure, part) in (0..).zip(parts) {
+            contenders.extend([("ibv_", "raw"), ("", "null")].map(|(prefix, job)| {
+                let name = format!("{prefix}post_{queue}{part}");
+                count(name, &format!("{job}-post-{queue}"), figure)
+            }));
+        }
+    }
+    let title = "our own work, over a do-nothing device";
+    Case::new(title, Unit::Instructions, contenders)
+}
+
 pub fn cases(bench: &Bench) -> Vec<Case> {
     // With more, siw fails the C program, whose queues reach a page that libsiw cannot map.
     let connections = 8;
@@ -28,18 +47,7 @@ pub fn cases(bench: &Bench) -> Vec<Case> {
         ),
     ];
     if !bench.is_soft() {
-        let jobs = [
-            ("raw post and poll", "raw-verbs"),
-            ("send", "null-send"),
-            ("post_send, completion", "null-post-send"),
-            ("post_recv, completion", "null-post-recv"),
-        ];
-        let contenders = jobs.map(|(name, job)| Contender::new(name, lone_probe(job, 64, 256)));
-        cases.push(Case::new(
-            "our own work, over a do-nothing device",
-            Unit::Instructions,
-            contenders,
-        ));
+        cases.push(own_work());
     }
     for size in [4096, 1 << 20] {
         let contenders = [

@@ -43,7 +43,8 @@ enum Job {
     Idle,
     Alloc,
     Register,
-    RawVerbs,
+    RawPostSend,
+    RawPostRecv,
     NullSend,
     NullPostSend,
     NullPostRecv,
@@ -73,8 +74,14 @@ pub fn run(args: &Args) -> Result<()> {
         Job::Idle => resources::idle(args),
         Job::Alloc => resources::alloc(args),
         Job::Register => resources::register(args),
-        Job::RawVerbs | Job::NullSend | Job::NullPostSend | Job::NullPostRecv => {
-            instructions::run(args)
+        Job::RawPostSend
+        | Job::RawPostRecv
+        | Job::NullSend
+        | Job::NullPostSend
+        | Job::NullPostRecv => {
+            let [post, completion] = instructions::run(args)?;
+            print!("{post} {completion} ");
+            Ok(post + completion)
         }
         Job::ServerIdle => many::idle(args),
         Job::ServerDescriptors => many::descriptors(args),

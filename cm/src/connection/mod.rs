@@ -10,6 +10,8 @@ mod send_methods;
 mod calls;
 mod endpoint;
 mod halves;
+#[allow(unsafe_code)]
+mod shortcut;
 mod state;
 mod steps;
 

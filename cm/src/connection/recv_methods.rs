@@ -116,7 +116,7 @@ macro_rules! recv_methods {
             self.recv_queue().route_to_sender(datagram)
         }
 
-        #[inline]
+        #[inline(always)]
         fn await_receive(&mut self, timeout: Option<Duration>) -> Result<()> {
             self.waiter().check_cancelled()?;
             match self.recv_queue().poll() {

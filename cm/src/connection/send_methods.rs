@@ -69,7 +69,7 @@ macro_rules! send_methods {
         #[inline]
         #[doc(alias("rdma_post_send", "rdma_post_sendv", "ibv_post_send"))]
         pub fn post_send<P: Payload>(&mut self, payload: P) -> Result<WorkId, PostError<P>> {
-            self.post_send_with(payload, SendOptions::default())
+            self.send_queue().post_send(payload, SendOptions::default())
         }
 
         /// As [`post_send`](Self::post_send), with immediate data, a solicitation or a route.
@@ -291,7 +291,7 @@ macro_rules! send_methods {
             self.waiter().connection.limits.message_size as usize
         }
 
-        #[inline]
+        #[inline(always)]
         fn send_within(&mut self, bytes: &[u8], timeout: Option<Duration>) -> Result<()> {
             let result = self.send_queue().try_send(bytes);
             match result {
@@ -302,7 +302,7 @@ macro_rules! send_methods {
             }
         }
 
-        #[inline]
+        #[inline(always)]
         fn await_send(&mut self, timeout: Option<Duration>) -> Result<()> {
             self.waiter().check_cancelled()?;
             let found = self.send_queue().poll();

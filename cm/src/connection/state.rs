@@ -7,15 +7,17 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
+use super::shortcut::Shortcut;
 use crate::os::{ProcessBound, lock};
-use crate::provider::{self, Event, Link, Operation, Options, QueueLimits};
+use crate::provider::{self, Event, Link, Options, QueueLimits};
 use crate::{Config, Domain, Error, Result, Route, SharedReceiveQueue, Status, Transport};
 
 /// How long after the end a queue waits for its flush. siw may never flush.
 pub(crate) const FLUSH_BOUND: Duration = Duration::from_millis(250);
 
 pub(crate) struct Connection {
-    /// Declared first, so that the device is done before anything below is freed.
+    pub shortcut: Shortcut,
+    /// Declared early, so that the device is done before anything below is freed.
     link: ProcessBound<Box<dyn Link>>,
     /// Memory that was still posted when its queue was dropped.
     still_posted: Mutex<Vec<Box<dyn Any + Send>>>,
@@ -61,6 +63,7 @@ impl Connection {
         let options = &config.options;
         let probes = !options.datagram && !domain.device().capabilities().detects_silence;
         Self {
+            shortcut: Shortcut::new(link.queue_pair().filter(|_| !options.datagram)),
             link,
             still_posted: Mutex::default(),
             shared_queue: config.shared_queue.clone(),
@@ -81,6 +84,14 @@ impl Connection {
     #[inline]
     pub fn link(&self) -> &dyn Link {
         &**self.link
+    }
+
+    /// The link, for a post or poll that found the shortcut closed. The next may find it open.
+    #[inline]
+    pub fn long_way(&self) -> &dyn Link {
+        let is_clear = || self.was_up() && self.link().sends_held_until().is_none();
+        self.shortcut.open_if(self.link.process(), is_clear);
+        self.link()
     }
 
     #[inline]
@@ -126,27 +137,15 @@ impl Connection {
         length <= self.limits.inline_size.into()
     }
 
-    #[inline]
-    pub fn send_operation<'a>(
-        &'a self,
-        immediate: Option<u32>,
-        route: Option<&'a Route>,
-    ) -> Result<Operation<'a>> {
-        let route = match (self.datagram, route) {
-            (false, None) => return Ok(Operation::Send { immediate }),
-            (false, Some(_)) => return Err(Error::invalid("only a datagram takes a route")),
-            (true, Some(route)) => route.provider(&self.domain)?,
-            (true, None) => self
-                .established
-                .get()
-                .and_then(|up| up.route.as_deref())
-                .ok_or_else(|| {
-                    Error::invalid(
-                        "an accepted datagram endpoint needs a route: see route_to_sender",
-                    )
-                })?,
-        };
-        Ok(Operation::SendTo { immediate, route })
+    /// Where a datagram goes: along `route`, or else to the listener.
+    pub fn route<'a>(&'a self, route: Option<&'a Route>) -> Result<&'a dyn provider::Route> {
+        if let Some(route) = route {
+            return route.provider(&self.domain);
+        }
+        let to_listener = self.established.get().and_then(|up| up.route.as_deref());
+        to_listener.ok_or_else(|| {
+            Error::invalid("an accepted datagram endpoint needs a route: see route_to_sender")
+        })
     }
 
     /// Records what the link has to say.
@@ -184,6 +183,7 @@ impl Connection {
         if !self.is_live() {
             return false;
         }
+        self.shortcut.close();
         let first = self
             .ending
             .set(Ending {
@@ -278,6 +278,7 @@ impl Connection {
     /// the memory that this holds is leaked, and the caller must leak its own.
     pub fn destroy_queues(&mut self) -> bool {
         self.close(self.linger);
+        self.shortcut = Shortcut::new(None);
         if self.check_process().is_err() {
             return false;
         }

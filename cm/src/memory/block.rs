@@ -4,6 +4,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::pinned::Pinned;
+use crate::Domain;
 
 /// The only handle to its range of a [`Pinned`]. Every byte of it is initialised.
 pub(super) struct Block {
@@ -13,6 +14,8 @@ pub(super) struct Block {
     pinned: Arc<Pinned>,
     /// The pool's free list for it, if it came from one.
     pub class: Option<u8>,
+    /// Whose it is, while it is in a buffer. In the pool that would be a cycle.
+    pub domain: Option<Domain>,
     /// What the present owner asked for; at most `size`.
     capacity: usize,
     /// At most `capacity`.
@@ -36,6 +39,7 @@ impl Block {
             key,
             pinned,
             class: None,
+            domain: None,
             capacity: size,
             length: size,
         }
@@ -54,6 +58,7 @@ impl Block {
             key,
             pinned,
             class: None,
+            domain: None,
             capacity: 0,
             length: 0,
         })

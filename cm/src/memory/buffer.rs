@@ -42,14 +42,13 @@ use crate::{Domain, Result, SharedBuffer, raw};
 /// [`extend_from_slice`](Self::extend_from_slice) and [`io::Write`] return an error instead.
 pub struct Buffer {
     block: ManuallyDrop<Box<Block>>,
-    domain: Domain,
 }
 
 impl Buffer {
-    pub(super) fn new(block: Box<Block>, domain: Domain) -> Self {
+    pub(super) fn new(mut block: Box<Block>, domain: Domain) -> Self {
+        block.domain = Some(domain);
         Self {
             block: ManuallyDrop::new(block),
-            domain,
         }
     }
 
@@ -122,7 +121,8 @@ impl Buffer {
     /// The domain that it belongs to.
     #[inline]
     pub fn domain(&self) -> &Domain {
-        &self.domain
+        // SAFETY: `new` put it there, and only `drop` takes it.
+        unsafe { self.block.domain.as_ref().unwrap_unchecked() }
     }
 
     /// The `ibv_mr` that covers it and perhaps its neighbours, or `None` on the soft provider.
@@ -173,10 +173,10 @@ impl Buffer {
 }
 
 impl Drop for Buffer {
+    #[inline]
     fn drop(&mut self) {
         // SAFETY: the field is never used again.
-        self.domain
-            .recycle(unsafe { ManuallyDrop::take(&mut self.block) });
+        Domain::recycle(unsafe { ManuallyDrop::take(&mut self.block) });
     }
 }
 

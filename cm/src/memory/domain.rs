@@ -180,9 +180,12 @@ impl Domain {
         &self.0.protection
     }
 
-    pub(super) fn recycle(&self, block: Box<Block>) {
-        if self.0.protection.process.is_current() {
-            let surplus = lock(&self.0.pool).put(block);
+    #[inline(never)]
+    pub(super) fn recycle(mut block: Box<Block>) {
+        if let Some(Self(domain)) = block.domain.take()
+            && domain.protection.process.is_current()
+        {
+            let surplus = lock(&domain.pool).put(block);
             drop(surplus);
         }
     }

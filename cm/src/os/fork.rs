@@ -73,6 +73,35 @@ pub(crate) fn without_fork<T>(job: impl FnOnce() -> T) -> T {
     outcome
 }
 
+/// A flag that reads as clear in a forked child, so that one comparison tells both.
+pub(crate) struct ProcessFlag(AtomicU32);
+
+impl ProcessFlag {
+    // No process has these generations.
+    const NEW: u32 = u32::MAX;
+    const CLEARED: u32 = u32::MAX - 1;
+
+    #[inline]
+    pub(crate) fn is_set(&self) -> bool {
+        Process(self.0.load(Relaxed)).is_current()
+    }
+
+    /// Sets it in `process`, unless it has ever been cleared.
+    pub(crate) fn set(&self, process: Process) {
+        let _ = (self.0).compare_exchange(Self::NEW, process.0, Relaxed, Relaxed);
+    }
+
+    pub(crate) fn clear(&self) {
+        self.0.store(Self::CLEARED, Relaxed);
+    }
+}
+
+impl Default for ProcessFlag {
+    fn default() -> Self {
+        Self(AtomicU32::new(Self::NEW))
+    }
+}
+
 /// A value that a forked child leaks instead of dropping.
 pub(crate) struct ProcessBound<T> {
     value: ManuallyDrop<T>,

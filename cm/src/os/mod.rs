@@ -10,7 +10,7 @@ mod signal;
 
 pub(crate) use alarm::Alarm;
 pub(crate) use errand::Errand;
-pub(crate) use fork::{Process, ProcessBound, without_fork};
+pub(crate) use fork::{Process, ProcessBound, ProcessFlag, without_fork};
 pub(crate) use mask::without_signals;
 pub(crate) use signal::Signal;
 

@@ -95,7 +95,7 @@ pub(crate) trait SharedQueue: Any + Send + Sync {
     /// # Safety
     ///
     /// As for [`Link::post_recv`], but until this queue is dropped.
-    unsafe fn post_recv(&self, id: u64, segments: &[Segment]) -> Result<(), PostFailure>;
+    unsafe fn post_recv(&self, id: u64, segments: &[Segment]) -> Posted;
 }
 
 /// Where a datagram goes: an address handle, a queue pair number and a queue key.
@@ -241,12 +241,18 @@ pub(crate) trait Link: Send + Sync {
         false
     }
 
+    /// The verbs queue pair, whose posts and polls are this link's own once it is connected and
+    /// holds no sends back. The caller drops it before `destroy_queues`.
+    fn queue_pair(&self) -> Option<Arc<verbs::QueuePair>> {
+        None
+    }
+
     /// # Safety
     ///
     /// Unless the request is inline, its segments and its route stay valid, and unused by
     /// anyone who conflicts with it, until it or a later request completes or the link is
     /// dropped. The queue has room.
-    unsafe fn post_send(&self, request: &SendRequest<'_>) -> Result<(), PostFailure>;
+    unsafe fn post_send(&self, request: &SendRequest<'_>) -> Posted;
 
     /// `segments` is never empty.
     ///
@@ -254,7 +260,7 @@ pub(crate) trait Link: Send + Sync {
     ///
     /// The segments stay valid and otherwise unused until the request completes or the link is
     /// dropped. The queue has room.
-    unsafe fn post_recv(&self, id: u64, segments: &[Segment]) -> Result<(), PostFailure>;
+    unsafe fn post_recv(&self, id: u64, segments: &[Segment]) -> Posted;
 
     /// Takes completions, in the order of posting, and returns how many. Fewer than `into`
     /// holds need not mean that the queue is empty; 0 does.

@@ -77,6 +77,18 @@ pub(crate) struct PostFailure {
     pub queued: bool,
 }
 
+/// What came of a post. The box lets it travel in a register.
+pub(crate) type Posted = Result<(), Box<PostFailure>>;
+
+impl PostFailure {
+    /// For a request that never reached the device.
+    #[cold]
+    pub fn refused(error: Error) -> Box<Self> {
+        let queued = false;
+        Box::new(Self { error, queued })
+    }
+}
+
 /// A completion, laid out as `ibv_wc`. If it failed, only `id` and `status` are valid.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
@@ -103,6 +115,15 @@ impl WorkCompletion {
     pub const WITH_IMMEDIATE: u32 = 1 << 1;
     /// `IBV_WC_RECV_RDMA_WITH_IMM`, in `opcode`: a Write used the receive, but not its memory.
     pub const WRITE_NOTICE: u32 = 129;
+
+    /// How much of a message of `length` bytes went into the receive's memory.
+    #[inline]
+    pub fn bytes_placed(&self, length: u32) -> usize {
+        match self.opcode {
+            Self::WRITE_NOTICE => 0,
+            _ => length as usize,
+        }
+    }
 }
 
 /// The length of the routing header in front of each datagram received.

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::payload::Held;
+use super::send::Kind;
 use crate::Buffer;
 use crate::provider::{DATAGRAM_HEADER, WorkCompletion};
 
@@ -20,7 +21,7 @@ pub struct WorkId(pub(crate) u64);
 pub struct SendCompletion {
     pub(super) id: WorkId,
     pub(super) memory: Held,
-    pub(super) atomic: bool,
+    pub(super) kind: Kind,
 }
 
 impl SendCompletion {
@@ -44,7 +45,7 @@ impl SendCompletion {
     pub fn previous_value(&self) -> Option<u64> {
         self.data()
             .first_chunk()
-            .filter(|_| self.atomic)
+            .filter(|_| self.kind == Kind::Atomic)
             .copied()
             .map(u64::from_ne_bytes)
     }
@@ -52,10 +53,7 @@ impl SendCompletion {
     /// The buffer, if the request was posted with a single [`Buffer`].
     #[inline]
     pub fn into_buffer(self) -> Option<Buffer> {
-        match self.memory {
-            Held::Buffer(buffer) => Some(buffer),
-            _ => None,
-        }
+        self.memory.into_buffer()
     }
 
     /// Every [`Buffer`] that the request was posted with.
@@ -84,13 +82,9 @@ pub struct RecvCompletion {
     pub(super) length: u32,
     pub(super) immediate: Option<u32>,
     pub(super) write_notice: bool,
-    pub(super) extra: Extra,
-}
-
-pub(super) enum Extra {
-    Nothing,
-    MoreBuffers(Vec<Buffer>),
-    Sender(Sender),
+    /// The other buffers of a scattered receive.
+    pub(super) more: Option<Vec<Buffer>>,
+    pub(super) sender: Option<Sender>,
 }
 
 /// What it takes to answer a datagram.
@@ -143,39 +137,29 @@ impl Sender {
     }
 }
 
-impl RecvCompletion {
-    /// For a message of `length` bytes, of which `buffer` has the first.
-    #[inline(always)]
-    pub(super) fn new(
-        id: u64,
-        mut buffer: Buffer,
-        completion: &WorkCompletion,
-        length: u32,
-    ) -> Self {
-        let write_notice = completion.opcode == WorkCompletion::WRITE_NOTICE;
-        buffer.filled(if write_notice { 0 } else { length as usize });
-        let has_immediate = completion.flags & WorkCompletion::WITH_IMMEDIATE != 0;
-        let immediate = has_immediate.then_some(u32::from_be(completion.immediate));
-        Self {
-            id: WorkId(id),
-            buffer,
-            length,
-            immediate,
-            write_notice,
-            extra: Extra::Nothing,
-        }
-    }
+/// What the receive queue had for a message of `length` bytes.
+pub(super) struct Taken {
+    pub id: u64,
+    pub buffer: Buffer,
+    pub length: u32,
+    pub more: Option<Vec<Buffer>>,
+    pub sender: Option<Sender>,
+}
 
-    /// Adds the buffers that have the rest of the message.
-    pub(super) fn scatter(&mut self, mut more: Vec<Buffer>) {
-        let mut left = if self.write_notice {
-            0
-        } else {
-            self.byte_len() - self.buffer.len()
-        };
-        more.iter_mut()
-            .for_each(|buffer| left -= buffer.filled(left));
-        self.extra = Extra::MoreBuffers(more);
+impl RecvCompletion {
+    #[inline(always)]
+    pub(super) fn new(mut taken: Taken, completion: &WorkCompletion) -> Self {
+        taken.buffer.filled(completion.bytes_placed(taken.length));
+        let has_immediate = completion.flags & WorkCompletion::WITH_IMMEDIATE != 0;
+        Self {
+            id: WorkId(taken.id),
+            buffer: taken.buffer,
+            length: taken.length,
+            immediate: has_immediate.then_some(u32::from_be(completion.immediate)),
+            write_notice: completion.opcode == WorkCompletion::WRITE_NOTICE,
+            more: taken.more,
+            sender: taken.sender,
+        }
     }
 
     /// What the post returned.
@@ -215,15 +199,16 @@ impl RecvCompletion {
     /// receive this is the first.
     #[inline]
     pub fn into_buffer(self) -> Buffer {
+        // Taking them out to drop them lets the rest stay in registers.
+        if let Some(more) = self.more {
+            more.into_iter().for_each(drop);
+        }
         self.buffer
     }
 
     /// Every buffer of a scattered receive, each with its part of the message.
     pub fn into_buffers(self) -> Vec<Buffer> {
-        let mut buffers = match self.extra {
-            Extra::MoreBuffers(buffers) => buffers,
-            _ => Vec::new(),
-        };
+        let mut buffers = self.more.unwrap_or_default();
         buffers.insert(0, self.buffer);
         buffers
     }

@@ -25,8 +25,8 @@ pub(crate) struct CompletionQueue {
     pub stats: QueueStats,
     queue: Queue,
     batch: [WorkCompletion; BATCH],
-    next: usize,
-    filled: usize,
+    next: u32,
+    filled: u32,
     finished: bool,
     /// This queue's own failure, which says more than the connection's cause.
     failure: Option<Error>,
@@ -47,20 +47,43 @@ impl CompletionQueue {
         }
     }
 
-    /// The oldest completion not yet taken, polling the device if need be. Finishes the queue
-    /// if the connection is over and no more is to be expected.
-    #[inline]
-    pub fn peek(&mut self, outstanding: bool) -> Option<&WorkCompletion> {
-        if self.next == self.filled && !self.refill(outstanding) {
-            return None;
+    /// Whether there is a completion at the [`front`](Self::front), polling the device if need
+    /// be. Finishes the queue if the connection is over and no more is to be expected.
+    ///
+    /// `queue` is this one. The caller knows it as a constant.
+    #[inline(always)]
+    pub fn fill(&mut self, queue: Queue, outstanding: impl FnOnce() -> bool) -> bool {
+        if self.bring_forward() {
+            return true;
         }
-        Some(self.front())
+        let Some(queue_pair) = self.connection.shortcut.get() else {
+            return self.fill_the_long_way(outstanding());
+        };
+        let polled = queue_pair.poll(queue, &mut self.batch);
+        self.note(polled)
     }
 
-    /// What `peek` returned.
+    /// Copies the batch's next completion to the front. A poll leaves its first one there.
+    #[inline(always)]
+    fn bring_forward(&mut self) -> bool {
+        let found = self.next != self.filled;
+        if found {
+            self.batch[0] = self.batch[self.next as usize % BATCH];
+        }
+        found
+    }
+
+    /// The completion that `fill` found.
     #[inline]
     pub fn front(&self) -> &WorkCompletion {
-        &self.batch[self.next % BATCH]
+        &self.batch[0]
+    }
+
+    /// Counts a message of `length` bytes.
+    #[inline(always)]
+    pub fn count(&mut self, length: u64) {
+        self.stats.messages += 1;
+        self.stats.bytes += length;
     }
 
     #[inline]
@@ -71,48 +94,48 @@ impl CompletionQueue {
     /// Whether the last poll seems to have emptied the device's queue, and all of it is taken.
     #[inline]
     pub fn is_drained(&self) -> bool {
-        self.next == self.filled && self.filled < BATCH
-    }
-
-    #[inline]
-    fn refill(&mut self, outstanding: bool) -> bool {
-        if self.finished || !self.connection.is_live() {
-            return self.refill_after_end(outstanding);
-        }
-        self.poll_device()
+        self.next == self.filled && self.filled < BATCH as u32
     }
 
     /// The state alone never finishes a queue: a poll must first have come up empty.
-    #[cold]
-    fn refill_after_end(&mut self, outstanding: bool) -> bool {
+    fn fill_the_long_way(&mut self, outstanding: bool) -> bool {
         if let Err(inherited) = self.connection.check_process() {
             self.finish(Some(inherited));
         }
         if self.finished {
             return false;
         }
-        let overdue = self
-            .connection
-            .deadline()
-            .is_some_and(|bound| Instant::now() >= bound);
-        let found = self.poll_device();
-        self.finished |= !found && (overdue || !outstanding);
+        let overdue = |bound| Instant::now() >= bound;
+        let is_last = self.connection.has_ended()
+            && (!outstanding || self.connection.deadline().is_some_and(overdue));
+        let found = self.poll_link();
+        self.finished |= !found && is_last;
         found
     }
 
-    #[inline]
-    fn poll_device(&mut self) -> bool {
+    fn poll_link(&mut self) -> bool {
+        let polled = self.connection.long_way().poll(self.queue, &mut self.batch);
+        self.note(polled)
+    }
+
+    #[inline(always)]
+    fn note(&mut self, polled: Result<usize>) -> bool {
         self.stats.polls += 1;
-        match self.connection.link().poll(self.queue, &mut self.batch) {
-            Ok(filled) => (self.next, self.filled) = (0, filled),
-            Err(error) => self.fail(error),
+        match polled {
+            Ok(filled) => {
+                (self.next, self.filled) = (0, filled as u32);
+                filled > 0
+            }
+            Err(error) => {
+                self.fail(error);
+                false
+            }
         }
-        self.next != self.filled
     }
 
     /// Takes every completion that is there, even if the queue has finished.
     pub fn drain(&mut self, mut each: impl FnMut(&WorkCompletion)) {
-        while self.next != self.filled || self.poll_device() {
+        while self.bring_forward() || self.poll_link() {
             each(self.front());
             self.advance();
         }
@@ -123,9 +146,25 @@ impl CompletionQueue {
         self.finished
     }
 
+    /// Whether requests may be posted.
+    #[inline]
+    pub fn is_open(&self) -> bool {
+        !self.finished && self.connection.is_live()
+    }
+
+    /// What it means that there is no completion.
+    #[inline]
+    pub fn emptiness(&self) -> Readiness {
+        match self.finished {
+            true => Readiness::Finished,
+            false => Readiness::Empty,
+        }
+    }
+
     /// Delivers nothing more. Requests still posted are freed once the link is gone.
     #[cold]
     pub fn finish(&mut self, failure: Option<Error>) {
+        self.connection.shortcut.close();
         self.finished = true;
         self.failure = self.failure.take().or(failure);
         self.next = self.filled;

@@ -10,6 +10,8 @@ mod post_error;
 mod recv;
 mod requests;
 #[allow(unsafe_code)]
+mod ring;
+#[allow(unsafe_code)]
 mod send;
 #[allow(unsafe_code)]
 mod shared;

@@ -24,15 +24,33 @@ pub(crate) enum Held {
     Buffer(Buffer),
     Shared(SharedBuffer),
     Buffers(Vec<Buffer>),
-    SharedBuffers(#[expect(dead_code, reason = "only kept alive")] Vec<SharedBuffer>),
+    SharedBuffers(Vec<SharedBuffer>),
     Open(Box<OpenBuffer>),
+}
+
+impl Held {
+    /// Taking each kind out to drop it lets the whole stay in registers.
+    #[inline(always)]
+    pub fn into_buffer(self) -> Option<Buffer> {
+        match self {
+            Self::Buffer(buffer) => return Some(buffer),
+            Self::Nothing => {}
+            Self::Shared(other) => drop(other),
+            Self::Buffers(other) => drop(other),
+            Self::SharedBuffers(other) => drop(other),
+            Self::Open(other) => drop(other),
+        }
+        None
+    }
 }
 
 pub(crate) trait Sealed: Sized {
     type Segments: AsRef<[Segment]>;
 
-    /// Where the bytes are, and how many. They stay there when `self` moves.
-    fn segments(&self, domain: &Domain, limit: u32) -> Result<(Self::Segments, u64)>;
+    /// Fails unless it is `domain`'s, in at most `limit` parts.
+    fn check(&self, domain: &Domain, limit: u32) -> Result<()>;
+    /// After `check`: where the bytes are, and how many. They stay there when `self` moves.
+    fn segments(&self) -> (Self::Segments, u64);
     fn hold(self) -> Held;
 }
 
@@ -46,24 +64,26 @@ pub(crate) struct SegmentList {
 }
 
 impl SegmentList {
-    pub fn collect<'a>(
-        parts: impl Iterator<Item = (&'a Domain, Segment, usize)> + Clone,
+    /// Fails unless there are at most `limit` parts, and `domain` owns them all.
+    pub fn check<'a>(
+        mut owners: impl Iterator<Item = &'a Domain> + Clone,
         domain: &Domain,
         limit: u32,
-    ) -> Result<(Self, u64)> {
+    ) -> Result<()> {
         let limit = u64::from(limit).min(MAX_SEGMENTS as u64);
-        within(
-            "the number of buffers in one request",
-            parts.clone().count() as u64,
-            limit,
-        )?;
+        let count = owners.clone().count() as u64;
+        within("the number of buffers in one request", count, limit)?;
+        owners.try_for_each(|owner| same_domain(owner, domain))
+    }
+
+    /// After `check`: the list of `parts`, which come with their lengths, and the sum of those.
+    pub fn collect(parts: impl Iterator<Item = (Segment, usize)>) -> (Self, u64) {
         let mut list = Self {
             segments: Default::default(),
             count: 0,
         };
         let mut total = 0u64;
-        for (owner, segment, length) in parts {
-            same_domain(owner, domain)?;
+        for (segment, length) in parts {
             total = total.saturating_add(length as u64);
             // Some cards read a segment length of 0 as 2 GiB.
             if length > 0 {
@@ -71,7 +91,7 @@ impl SegmentList {
                 list.count += 1;
             }
         }
-        Ok((list, total))
+        (list, total)
     }
 }
 
@@ -103,9 +123,13 @@ macro_rules! payloads {
             type Segments = [Segment; 1];
 
             #[inline]
-            fn segments(&self, domain: &Domain, _: u32) -> Result<(Self::Segments, u64)> {
-                same_domain(self.domain(), domain)?;
-                Ok(([$segment(self)], self.len() as u64))
+            fn check(&self, domain: &Domain, _: u32) -> Result<()> {
+                same_domain(self.domain(), domain)
+            }
+
+            #[inline]
+            fn segments(&self) -> (Self::Segments, u64) {
+                ([$segment(self)], self.len() as u64)
             }
 
             #[inline]
@@ -117,11 +141,12 @@ macro_rules! payloads {
         impl Sealed for Vec<$part> {
             type Segments = SegmentList;
 
-            fn segments(&self, domain: &Domain, limit: u32) -> Result<(SegmentList, u64)> {
-                let parts = self
-                    .iter()
-                    .map(|part| (part.domain(), $segment(part), part.len()));
-                SegmentList::collect(parts, domain, limit)
+            fn check(&self, domain: &Domain, limit: u32) -> Result<()> {
+                SegmentList::check(self.iter().map(<$part>::domain), domain, limit)
+            }
+
+            fn segments(&self) -> (SegmentList, u64) {
+                SegmentList::collect(self.iter().map(|part| ($segment(part), part.len())))
             }
 
             fn hold(self) -> Held {

@@ -3,6 +3,8 @@
 use std::{fmt, io};
 
 use crate::Error;
+use crate::connection::Connection;
+use crate::provider::PostFailure;
 
 /// Why a post failed, together with what was to be posted. `?` turns it into an [`Error`].
 pub struct PostError<B> {
@@ -19,6 +21,25 @@ impl<B> PostError<B> {
         Self {
             error,
             buffer: Some(buffer),
+        }
+    }
+
+    /// Hands `memory` back unless the device has it. Then `keep` gets it, and the connection ends.
+    #[cold]
+    #[expect(clippy::boxed_local, reason = "unboxing belongs off the data path")]
+    pub(super) fn of(
+        failure: Box<PostFailure>,
+        memory: B,
+        connection: &Connection,
+        keep: impl FnOnce(B),
+    ) -> Self {
+        if !failure.queued {
+            return Self::new(failure.error, memory);
+        }
+        keep(memory);
+        Self {
+            error: connection.end_after_failed_post(failure.error),
+            buffer: None,
         }
     }
 

@@ -4,41 +4,40 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::{iter, mem};
 
-use super::completion::{Extra, Sender};
+use super::completion::{Sender, Taken};
+use super::ring::Ring;
 use super::{CompletionQueue, Readiness, Sink};
 use crate::connection::{Connection, FLUSH_BOUND};
-use crate::provider::{DATAGRAM_HEADER, PostFailure, Queue, Segment};
+use crate::provider::{DATAGRAM_HEADER, Posted, Queue, Segment};
 use crate::{Buffer, Domain, Error, PostError, RecvCompletion, Result, Route, Status, WorkId};
 
 const FOUND: &str = "`poll` found a completion for it";
 
 pub(crate) struct RecvQueue {
     pub cq: CompletionQueue,
-    /// The receives that the device has, oldest first. Empty with a shared queue.
-    posted: VecDeque<Buffer>,
+    /// The receives that the device has, by number. Empty with a shared queue.
+    posted: Ring<Buffer>,
     /// The other buffers of those that scatter, by number.
     scattered: VecDeque<(u64, Vec<Buffer>)>,
-    /// The number of the oldest.
-    oldest: u64,
-    next_id: u64,
-    depth: usize,
+    /// How many were posted after the end, and so never reached the device.
+    too_late: u64,
+    depth: u64,
     /// For datagrams: where each posted receive's header goes, and buffers free for that.
     headers: VecDeque<Buffer>,
     spare_headers: Vec<Buffer>,
-    /// Neither datagrams nor a shared queue.
+    /// Each receive is one buffer in `posted`, and nothing else.
     plain: bool,
 }
 
 impl RecvQueue {
     pub fn new(connection: Arc<Connection>, depth: u32) -> Self {
         Self {
-            plain: !connection.datagram && connection.shared_queue.is_none(),
+            plain: is_plain(&connection),
             cq: CompletionQueue::new(connection, Queue::Recv),
-            posted: VecDeque::new(),
+            posted: Ring::default(),
             scattered: VecDeque::new(),
-            oldest: 0,
-            next_id: 0,
-            depth: depth as usize,
+            too_late: 0,
+            depth: depth.into(),
             headers: VecDeque::new(),
             spare_headers: Vec::new(),
         }
@@ -50,22 +49,31 @@ impl RecvQueue {
         !self.posted.is_empty() || self.cq.connection.shared_queue.is_some()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn post_one(&mut self, buffer: Buffer) -> Result<WorkId, PostError<Buffer>> {
         let connection = &*self.cq.connection;
         let usual = self.plain
             && self.posted.len() < self.depth
-            && !self.cq.is_finished()
-            && connection.is_live()
             && *buffer.domain() == connection.domain
-            && buffer.capacity() <= Domain::MAX_BUFFER_SIZE;
+            && (1..=Domain::MAX_BUFFER_SIZE).contains(&buffer.capacity());
         if !usual {
-            return Sink::post_one(buffer, |sink| self.post(sink));
+            return self.post_unusual(buffer);
         }
-        let outcome = self.submit(&[buffer.segment(buffer.capacity())]);
+        let segments = &[buffer.segment(buffer.capacity())];
+        let outcome = match connection.shortcut.get() {
+            // SAFETY: as in `submit`.
+            Some(queue_pair) => unsafe { queue_pair.post_recv(self.posted.tail(), segments) },
+            None if self.cq.is_open() => self.submit(segments),
+            None => return self.post_unusual(buffer),
+        };
         self.settle(outcome, buffer, |queue, buffer| {
-            queue.posted.push_back(buffer)
+            queue.posted.push(|| buffer)
         })
+    }
+
+    #[cold]
+    fn post_unusual(&mut self, buffer: Buffer) -> Result<WorkId, PostError<Buffer>> {
+        Sink::post_one(buffer, |sink| self.post(sink))
     }
 
     /// Posts any kind of receive, in any state.
@@ -91,8 +99,8 @@ impl RecvQueue {
         }
         if connection.has_ended() && !is_awaited {
             // A loop that reposts must live to see the last messages, but this can get none.
-            self.next_id += 1;
-            return Ok(WorkId(self.next_id - 1));
+            self.too_late += 1;
+            return Ok(WorkId(self.posted.tail() + self.too_late - 1));
         }
         let header = connection.datagram.then(|| {
             self.spare_headers
@@ -112,10 +120,11 @@ impl RecvQueue {
         });
         match submitted {
             Ok((outcome, header)) => self.settle(outcome, sink, |queue, Sink { first, more }| {
-                queue.posted.push_back(first);
-                queue
-                    .scattered
-                    .extend((!more.is_empty()).then_some((queue.next_id, more)));
+                if !more.is_empty() {
+                    queue.scattered.push_back((queue.posted.tail(), more));
+                    queue.plain = false;
+                }
+                queue.posted.push(|| first);
                 queue.headers.extend(header);
             }),
             Err(error) => Err(PostError::new(error, sink)),
@@ -123,60 +132,57 @@ impl RecvQueue {
     }
 
     /// The caller has found room, and goes on to `settle`.
-    #[inline(always)]
-    fn submit(&self, segments: &[Segment]) -> Result<(), PostFailure> {
+    fn submit(&self, segments: &[Segment]) -> Posted {
+        let link = self.cq.connection.long_way();
         // SAFETY: there is room. `settle` keeps the buffers, which then leave the queue only with
         // their completion or, through `Drop`, after the link.
-        unsafe { self.cq.connection.link().post_recv(self.next_id, segments) }
+        unsafe { link.post_recv(self.posted.tail(), segments) }
     }
 
     /// Keeps `memory` if the device has it, and otherwise hands it back.
     #[inline(always)]
     fn settle<M>(
         &mut self,
-        outcome: Result<(), PostFailure>,
+        outcome: Posted,
         memory: M,
         keep: impl FnOnce(&mut Self, M),
     ) -> Result<WorkId, PostError<M>> {
-        if let Err(PostFailure {
-            error,
-            queued: false,
-        }) = outcome
-        {
-            return Err(PostError::new(error, memory));
+        let id = self.posted.tail();
+        if let Err(failure) = outcome {
+            let connection = self.cq.connection.clone();
+            return Err(PostError::of(failure, memory, &connection, |memory| {
+                keep(self, memory)
+            }));
         }
         keep(self, memory);
-        self.next_id += 1;
-        match outcome {
-            Ok(()) => Ok(WorkId(self.next_id - 1)),
-            Err(failure) => Err(PostError {
-                error: self.cq.connection.end_after_failed_post(failure.error),
-                buffer: None,
-            }),
-        }
+        Ok(WorkId(id))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn poll(&mut self) -> Readiness {
-        let outstanding = !self.posted.is_empty();
-        match self.cq.peek(outstanding).map(|next| (next.status, next.id)) {
-            Some((Status::SUCCESS, id)) if outstanding && id == self.oldest => Readiness::Ready,
-            Some(_) => self.examine(),
-            None if self.cq.is_finished() => Readiness::Finished,
-            None => Readiness::Empty,
+        if !self.cq.fill(Queue::Recv, || !self.posted.is_empty()) {
+            return self.cq.emptiness();
+        }
+        let next = self.cq.front();
+        match next.status == Status::SUCCESS
+            && next.id == self.posted.head()
+            && !self.posted.is_empty()
+        {
+            true => Readiness::Ready,
+            false => self.examine(),
         }
     }
 
     /// Looks at a completion that is not simply the oldest receive's success.
-    #[inline(never)]
+    #[cold]
     fn examine(&mut self) -> Readiness {
         let (id, status) = (self.cq.front().id, self.cq.front().status);
         let capacity = match &self.cq.connection.shared_queue {
             Some(shared) => shared.capacity_of(id),
             None => self
                 .posted
-                .front()
-                .filter(|_| id == self.oldest)
+                .oldest()
+                .filter(|_| id == self.posted.head())
                 .map(|first| {
                     let more = self.scattered.front().filter(|(owner, _)| *owner == id);
                     more.iter()
@@ -213,62 +219,64 @@ impl RecvQueue {
     /// Takes the completion that `poll` has just found.
     #[inline(always)]
     pub fn take(&mut self) -> RecvCompletion {
-        if !self.plain || !self.scattered.is_empty() {
-            return self.take_unusual();
-        }
-        let buffer = self.posted.pop_front().expect(FOUND);
-        self.oldest += 1;
-        self.deliver(self.oldest - 1, buffer, self.cq.front().length)
-    }
-
-    #[inline(always)]
-    fn deliver(&mut self, id: u64, buffer: Buffer, length: u32) -> RecvCompletion {
-        let completion = RecvCompletion::new(id, buffer, self.cq.front(), length);
-        self.cq.advance();
-        self.cq.stats.messages += 1;
-        self.cq.stats.bytes += u64::from(length);
-        completion
-    }
-
-    #[inline(never)]
-    fn take_unusual(&mut self) -> RecvCompletion {
-        let found = *self.cq.front();
-        if let Some(shared) = &self.cq.connection.shared_queue {
-            let (id, sink) = shared.take(found.id).expect(FOUND);
-            return self.deliver(id, sink.first, found.length);
-        }
-        let (id, Sink { first, more }) = (self.oldest, self.pop_oldest().expect(FOUND));
-        let Some(mut header) = self.headers.pop_front() else {
-            let mut completion = self.deliver(id, first, found.length);
-            completion.scatter(more);
-            return completion;
+        let taken = match self.plain {
+            true => Taken {
+                id: self.posted.head(),
+                buffer: self.posted.take_oldest(),
+                length: self.cq.front().length,
+                more: None,
+                sender: None,
+            },
+            false => {
+                // By way of a place of its own, so that the usual one can stay in registers.
+                let mut taken = self.take_unusual();
+                Taken {
+                    more: taken.more.take(),
+                    ..taken
+                }
+            }
         };
-        let mut completion = self.deliver(
-            id,
-            first,
-            found.length.saturating_sub(DATAGRAM_HEADER as u32),
-        );
-        header.filled(DATAGRAM_HEADER);
-        completion.extra = Extra::Sender(Sender::new(
-            &found,
-            std::array::from_fn(|index| header[index]),
-        ));
-        self.spare_headers.push(header);
+        let completion = RecvCompletion::new(taken, self.cq.front());
+        self.cq.advance();
+        self.cq.count(completion.length.into());
         completion
+    }
+
+    /// For a shared queue, a scattered receive or a datagram.
+    #[cold]
+    fn take_unusual(&mut self) -> Taken {
+        let found = *self.cq.front();
+        let (id, Sink { first, mut more }) = match &self.cq.connection.shared_queue {
+            Some(shared) => shared.take(found.id).expect(FOUND),
+            None => (self.posted.head(), self.pop_oldest().expect(FOUND)),
+        };
+        let mut length = found.length;
+        let sender = self.headers.pop_front().map(|mut header| {
+            length = length.saturating_sub(DATAGRAM_HEADER as u32);
+            header.filled(DATAGRAM_HEADER);
+            let sender = Sender::new(&found, std::array::from_fn(|index| header[index]));
+            self.spare_headers.push(header);
+            sender
+        });
+        let mut left = found.bytes_placed(length).saturating_sub(first.capacity());
+        more.iter_mut()
+            .for_each(|buffer| left -= buffer.filled(left));
+        Taken {
+            id,
+            buffer: first,
+            length,
+            more: Some(more).filter(|more| !more.is_empty()),
+            sender,
+        }
     }
 
     fn pop_oldest(&mut self) -> Option<Sink> {
-        let first = self.posted.pop_front()?;
-        let scatters = self
-            .scattered
-            .front()
-            .is_some_and(|(owner, _)| *owner == self.oldest);
-        let more = scatters
-            .then(|| self.scattered.pop_front())
-            .flatten()
-            .unwrap_or_default()
-            .1;
-        self.oldest += 1;
+        let (id, first) = (self.posted.head(), self.posted.pop()?);
+        let more = match self.scattered.front() {
+            Some(&(owner, _)) if owner == id => self.scattered.pop_front()?.1,
+            _ => Vec::new(),
+        };
+        self.plain = self.scattered.is_empty() && is_plain(&self.cq.connection);
         Some(Sink { first, more })
     }
 
@@ -284,7 +292,7 @@ impl RecvQueue {
         let connection = &self.cq.connection;
         connection.check_process()?;
         super::payload::same_domain(datagram.buffer.domain(), &connection.domain)?;
-        let Extra::Sender(sender) = &datagram.extra else {
+        let Some(sender) = &datagram.sender else {
             return Err(Error::invalid(
                 "only a datagram has a route; a connection has one peer",
             ));
@@ -335,6 +343,10 @@ impl RecvQueue {
             }
         });
     }
+}
+
+fn is_plain(connection: &Connection) -> bool {
+    !connection.datagram && connection.shared_queue.is_none()
 }
 
 impl Drop for RecvQueue {

@@ -74,7 +74,7 @@ impl<'a> SendOptions<'a> {
 }
 
 impl SendQueue {
-    #[inline]
+    #[inline(always)]
     pub fn post_send<P: Payload>(
         &mut self,
         payload: P,
@@ -85,47 +85,16 @@ impl SendQueue {
             solicited,
             route,
         } = options;
-        if immediate.is_some() || route.is_some() || self.cq.connection.datagram {
-            return self.post_unusual_send(payload, options);
+        if let Err(error) = self.check_immediate(immediate) {
+            return Err(PostError::new(error, payload));
         }
-        let operation = Operation::Send { immediate };
-        self.post(
-            payload,
-            Request {
-                kind: Kind::Send,
-                operation,
-                solicited,
-                route,
-            },
-        )
-    }
-
-    fn post_unusual_send<P: Payload>(
-        &mut self,
-        payload: P,
-        options: SendOptions<'_>,
-    ) -> Result<WorkId, PostError<P>> {
-        let SendOptions {
-            immediate,
+        let request = Request {
+            kind: Kind::Send,
+            operation: Operation::Send { immediate },
             solicited,
             route,
-        } = options;
-        let connection = self.cq.connection.clone();
-        match self
-            .check_immediate(immediate)
-            .and_then(|()| connection.send_operation(immediate, route))
-        {
-            Ok(operation) => self.post(
-                payload,
-                Request {
-                    kind: Kind::Send,
-                    operation,
-                    solicited,
-                    route,
-                },
-            ),
-            Err(error) => Err(PostError::new(error, payload)),
-        }
+        };
+        self.post(payload, request)
     }
 
     pub fn post_write<P: Payload>(
@@ -141,16 +110,14 @@ impl SendQueue {
         } = options;
         let check = || {
             let connection = &self.cq.connection;
-            let (segments, length) = payload.segments(&connection.domain, connection.segments)?;
+            payload.check(&connection.domain, connection.segments)?;
+            let (segments, length) = payload.segments();
             within(
                 "the length of a Write into this remote slice",
                 length,
                 to.len(),
             )?;
             self.check_immediate(immediate)?;
-            if route.is_some() {
-                return Err(Error::invalid("only a datagram takes a route"));
-            }
             Ok((segments, length, self.one_sided(to)?))
         };
         match check() {
@@ -219,19 +186,13 @@ impl SendQueue {
         Ok(self.post_held(sink, Held::Buffer, &[segment], 8, request)?)
     }
 
+    #[inline(always)]
     fn check_immediate(&self, immediate: Option<u32>) -> Result<()> {
-        if immediate.is_some()
-            && !self
-                .cq
-                .connection
-                .domain
-                .device()
-                .capabilities()
-                .immediate_data
-        {
-            return Err(Error::Unsupported("immediate data"));
+        let can = || self.cq.connection.domain.device().capabilities();
+        match immediate.is_none() || can().immediate_data {
+            true => Ok(()),
+            false => Err(Error::Unsupported("immediate data")),
         }
-        Ok(())
     }
 
     fn one_sided(&self, remote: RemoteSlice) -> Result<Remote> {

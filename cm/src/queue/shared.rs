@@ -109,22 +109,13 @@ impl SharedReceiveQueue {
             // after the queue: each connection drops its link before its handle to us.
             unsafe { self.0.queue.post_recv(key, segments) }
         });
-        let result = match outcome {
-            Ok(Ok(())) => Ok(WorkId(id)),
-            Ok(Err(PostFailure {
-                error,
-                queued: true,
-            })) => Err(PostError {
-                error,
+        let result = match outcome.unwrap_or_else(|error| Err(PostFailure::refused(error))) {
+            Ok(()) => Ok(WorkId(id)),
+            Err(failure) if failure.queued => Err(PostError {
+                error: failure.error,
                 buffer: None,
             }),
-            Ok(Err(PostFailure {
-                error,
-                queued: false,
-            }))
-            | Err(error) => {
-                return Err(PostError::new(error, sink));
-            }
+            Err(failure) => return Err(PostError::new(failure.error, sink)),
         };
         posted.receives.insert((id, sink));
         posted.next_id += 1;

@@ -73,14 +73,9 @@ impl Sink {
         limit: u32,
         post: impl FnOnce(&[Segment]) -> T,
     ) -> Result<T> {
-        let parts = self.buffers().map(|part| {
-            (
-                part.domain(),
-                part.segment(part.capacity()),
-                part.capacity(),
-            )
-        });
-        let (segments, total) = SegmentList::collect(parts, domain, limit)?;
+        SegmentList::check(self.buffers().map(Buffer::domain), domain, limit)?;
+        let whole = |part: &Buffer| (part.segment(part.capacity()), part.capacity());
+        let (segments, total) = SegmentList::collect(self.buffers().map(whole));
         within(
             "the size of the receive",
             total,

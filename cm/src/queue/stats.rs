@@ -14,6 +14,8 @@ pub struct Stats {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct QueueStats {
+    /// Requests posted to the send queue, or messages taken from the receive queue.
+    pub messages: u64,
     /// Calls of `ibv_poll_cq`.
     pub polls: u64,
     /// Calls of `ibv_req_notify_cq`. Never more than `events` plus one.
@@ -24,8 +26,6 @@ pub struct QueueStats {
     pub empty_wakeups: u64,
     /// Times that a wait for this queue went to sleep.
     pub sleeps: u64,
-    /// Requests posted to the send queue, or messages taken from the receive queue.
-    pub messages: u64,
-    /// The bytes in them.
+    /// The bytes in the messages.
     pub bytes: u64,
 }

@@ -20,7 +20,7 @@ use super::wire::mpa::Frame;
 use super::{device, socket, timer};
 use crate::error::{Error, Result};
 use crate::provider::{
-    self, Event, Operation, Options, PostFailure, PrivateDataLimits, Queue, QueueLimits,
+    self, Event, Operation, Options, PostFailure, Posted, PrivateDataLimits, Queue, QueueLimits,
     QueueOptions, Remote, Segment, SendRequest, Sources, Watch, Watches, WorkCompletion,
 };
 
@@ -195,11 +195,8 @@ impl provider::Link for Link {
         std::mem::take(&mut self.shared.lock().progress)
     }
 
-    unsafe fn post_send(&self, posted: &SendRequest<'_>) -> Result<(), PostFailure> {
-        let unsupported = |feature| PostFailure {
-            error: Error::Unsupported(feature),
-            queued: false,
-        };
+    unsafe fn post_send(&self, posted: &SendRequest<'_>) -> Posted {
+        let unsupported = |feature| PostFailure::refused(Error::Unsupported(feature));
         // SAFETY: the caller keeps the bytes as they are until the request completes, which drops
         // the source, or if it is inline until we return, by when the connection has let go.
         let source = || unsafe { Source::new(posted.segments) };
@@ -233,7 +230,7 @@ impl provider::Link for Link {
         Ok(())
     }
 
-    unsafe fn post_recv(&self, id: u64, segments: &[Segment]) -> Result<(), PostFailure> {
+    unsafe fn post_recv(&self, id: u64, segments: &[Segment]) -> Posted {
         // SAFETY: the caller leaves the memory to us until the receive completes or the link is
         // dropped, and either drops the sink.
         let sink = unsafe { Sink::new(segments) };

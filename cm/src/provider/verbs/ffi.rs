@@ -2,8 +2,11 @@
 
 use std::ffi::c_int;
 use std::io;
+use std::mem::{MaybeUninit, offset_of};
 use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
+
+use super::sys::ibv_send_wr;
 
 /// A pointer to an object of rdma-core, which locks its objects itself.
 #[derive(Debug)]
@@ -76,6 +79,18 @@ pub(super) fn destroyed(what: &str, code: c_int) -> bool {
 
 pub(super) fn set_nonblocking(fd: BorrowedFd<'_>) -> io::Result<()> {
     Ok(rustix::io::ioctl_fionbio(fd, true)?)
+}
+
+/// A request that is zeroed up to its unions. As in `rdma_post_send`, those stay unset unless the
+/// opcode uses them.
+#[inline(always)]
+pub(super) fn blank_send(wr: &mut MaybeUninit<ibv_send_wr>) -> &mut ibv_send_wr {
+    let before_unions = offset_of!(ibv_send_wr, imm_data_invalidated_rkey_union);
+    // SAFETY: the fields before are integers and raw pointers, and a union may be unset.
+    unsafe {
+        wr.as_mut_ptr().cast::<u8>().write_bytes(0, before_unions);
+        wr.assume_init_mut()
+    }
 }
 
 /// A C struct for which all zeros is a value: integers, pointers and unions of them.

@@ -27,7 +27,7 @@ pub(super) struct Link {
     /// From [`farewell`], or on siw from [`first_frame`].
     errand: OnceLock<Errand>,
     subscription: Option<Subscription>,
-    queues: Option<QueuePair>,
+    queues: Option<Arc<QueuePair>>,
     first_send: FirstSend,
     id: Id,
     /// None while a request is on its listener's channel, where it costs no descriptor.
@@ -139,7 +139,7 @@ impl provider::Link for Link {
         let queues = unsafe { QueuePair::new(&self.id, domain, options, datagram) }?;
         self.subscription = Some(device.alarms.subscribe(&alarm, queues.objects())?);
         Ok(QueueLimits {
-            inline_size: self.queues.insert(queues).inline_size,
+            inline_size: self.queues.insert(Arc::new(queues)).inline_size,
             message_size,
         })
     }
@@ -212,7 +212,7 @@ impl provider::Link for Link {
     fn disconnect(&self) {
         let mut handshake = lock(&self.handshake);
         let unconfirmed = handshake.is_unconfirmed();
-        if let Err(error) = handshake.close(&self.id, self.queues.as_ref()) {
+        if let Err(error) = handshake.close(&self.id, self.queues.as_deref()) {
             // Either side may be gone already, and dropping the link finishes the job.
             log::debug!("{}: {error}", handshake.peer);
         }
@@ -247,7 +247,7 @@ impl provider::Link for Link {
             return Some(handshake.established(Bytes::new(), None));
         }
         // A device's error says more than the disconnect that follows from it.
-        match handshake.advance(&self.id, self.queues.as_ref()) {
+        match handshake.advance(&self.id, self.queues.as_deref()) {
             Ok(Some(event)) => Some(event),
             Ok(None) => alarm.cause().map(Event::Ended),
             Err(error) => Some(Event::Ended(alarm.cause().unwrap_or(error))),
@@ -277,7 +277,11 @@ impl provider::Link for Link {
         })
     }
 
-    unsafe fn post_send(&self, request: &SendRequest<'_>) -> Result<(), PostFailure> {
+    fn queue_pair(&self) -> Option<Arc<QueuePair>> {
+        self.queues.clone()
+    }
+
+    unsafe fn post_send(&self, request: &SendRequest<'_>) -> Posted {
         if self.first_send.is_held() {
             self.first_send
                 .wait(|| lock(&self.handshake).has_initiator_spoken());
@@ -286,13 +290,13 @@ impl provider::Link for Link {
         unsafe { self.queues().post_send(request) }
     }
 
-    unsafe fn post_recv(&self, id: u64, segments: &[Segment]) -> Result<(), PostFailure> {
+    unsafe fn post_recv(&self, id: u64, segments: &[Segment]) -> Posted {
         // SAFETY: the caller's promise is the same.
         unsafe { self.queues().post_recv(id, segments) }
     }
 
     fn poll(&self, queue: Queue, into: &mut [WorkCompletion]) -> Result<usize> {
-        let count = self.queues().cq(queue).poll(into)?;
+        let count = self.queues().poll(queue, into)?;
         // While sends are held, a completion can only be a receive's.
         if self.first_send.is_held() && count > 0 {
             self.first_send.release();

@@ -48,6 +48,8 @@ use std::sync::Arc;
 
 use rustix::io::Errno;
 
+pub(crate) use queue_pair::QueuePair;
+
 use super::{Backend, Device, Link, Listener, Options};
 use crate::error::Result;
 

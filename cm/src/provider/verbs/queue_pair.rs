@@ -1,19 +1,22 @@
 //! A queue pair and its two completion queues.
 
 use std::ffi::c_int;
+use std::mem::MaybeUninit;
 use std::sync::Arc;
 use std::{io, ptr};
 
 use super::channel::ReadDepths;
 use super::completion_queue::CompletionQueue;
 use super::domain::Domain;
-use super::ffi::{Handle, Zeroed, error_number, minus_one, non_null};
+use super::ffi::{Handle, Zeroed, blank_send, error_number, minus_one, non_null};
 use super::id::Id;
 use super::request;
 use super::shared_queue::SharedQueue;
 use super::sys::{self, ibv_qp_state::*, ibv_qp_type::*};
 use crate::error::{During, Error, Result};
-use crate::provider::{Operation, PostFailure, Queue, QueueOptions, Segment, SendRequest};
+use crate::provider::{
+    Operation, PostFailure, Posted, Queue, QueueOptions, Segment, SendRequest, WorkCompletion,
+};
 
 /// No device takes more inline bytes than this.
 const MAX_INLINE: u32 = 1024;
@@ -21,7 +24,7 @@ const SIW_MAX_INLINE: u32 = 80;
 /// The inline size is lowered in steps of this many bytes.
 const INLINE_STEP: u32 = 16;
 
-pub(super) struct QueuePair {
+pub(crate) struct QueuePair {
     pub(super) qp: Handle<sys::ibv_qp>,
     id: Handle<sys::rdma_cm_id>,
     cqs: [CompletionQueue; 2],
@@ -100,8 +103,9 @@ impl QueuePair {
     }
 
     /// A drop that says whether it worked.
-    pub(super) fn close(mut self) -> Result<()> {
-        self.destroy()
+    pub(super) fn close(self: Arc<Self>) -> Result<()> {
+        let last = Arc::into_inner(self);
+        last.expect("the shortcut is dropped first").destroy()
     }
 
     /// This is `rdma_destroy_qp`, which would keep a failure to itself.
@@ -186,24 +190,21 @@ impl QueuePair {
     /// # Safety
     ///
     /// As for [`Link::post_send`](crate::provider::Link::post_send).
-    #[inline]
-    pub(super) unsafe fn post_send(&self, request: &SendRequest<'_>) -> Result<(), PostFailure> {
-        let (mut wr, mut refused) = (sys::ibv_send_wr::zeroed(), ptr::null_mut());
-        if let Err(error) = request::send(&mut wr, request, &self.domain) {
-            let queued = false;
-            return Err(PostFailure { error, queued });
-        }
-        // SAFETY: the queue pair is alive, and the caller vouches for the request.
-        let code = unsafe { sys::ibv_post_send(self.qp.as_ptr(), &mut wr, &mut refused) };
+    #[inline(always)]
+    pub(crate) unsafe fn post_send(&self, request: &SendRequest<'_>) -> Posted {
+        let (code, refused) = {
+            let (mut wr, mut refused) = (MaybeUninit::uninit(), ptr::null_mut());
+            let wr = blank_send(&mut wr);
+            request::send(wr, request, &self.domain).map_err(PostFailure::refused)?;
+            // SAFETY: the queue pair is alive, and the caller vouches for the request.
+            let code = unsafe { sys::ibv_post_send(self.qp.as_ptr(), wr, &mut refused) };
+            (code, refused)
+        };
         request::posted("post to the send queue", code, refused)
     }
 
     /// Posts a Read or a Write of no bytes, under an id that the layer above never uses.
-    pub(super) fn post_empty(
-        &self,
-        operation: Operation<'_>,
-        signalled: bool,
-    ) -> Result<(), PostFailure> {
+    pub(super) fn post_empty(&self, operation: Operation<'_>, signalled: bool) -> Posted {
         let request = SendRequest {
             id: u64::MAX,
             operation,
@@ -219,17 +220,22 @@ impl QueuePair {
     /// # Safety
     ///
     /// As for [`Link::post_recv`](crate::provider::Link::post_recv).
-    #[inline]
-    pub(super) unsafe fn post_recv(
-        &self,
-        id: u64,
-        segments: &[Segment],
-    ) -> Result<(), PostFailure> {
-        let mut wr = request::receive(id, segments, &self.domain);
-        let mut refused = ptr::null_mut();
-        // SAFETY: the queue pair is alive, and the caller vouches for the segments.
-        let code = unsafe { sys::ibv_post_recv(self.qp.as_ptr(), &mut wr, &mut refused) };
+    #[inline(always)]
+    pub(crate) unsafe fn post_recv(&self, id: u64, segments: &[Segment]) -> Posted {
+        let (code, refused) = {
+            let mut wr = request::receive(id, segments, &self.domain);
+            let mut refused = ptr::null_mut();
+            // SAFETY: the queue pair is alive, and the caller vouches for the segments.
+            let code = unsafe { sys::ibv_post_recv(self.qp.as_ptr(), &mut wr, &mut refused) };
+            (code, refused)
+        };
         request::posted("post a receive", code, refused)
+    }
+
+    /// As [`Link::poll`](crate::provider::Link::poll).
+    #[inline(always)]
+    pub(crate) fn poll(&self, queue: Queue, into: &mut [WorkCompletion]) -> Result<usize> {
+        self.cq(queue).poll(into)
     }
 }
 

@@ -9,7 +9,9 @@ use super::ffi::error_number;
 use super::route::Route;
 use super::sys::{self, ibv_send_flags as flags, ibv_wr_opcode::*};
 use crate::error::{Error, Result};
-use crate::provider::{Operation, PostFailure, Remote, Segment, SendRequest, WorkCompletion};
+use crate::provider::{
+    Operation, PostFailure, Posted, Remote, Segment, SendRequest, WorkCompletion,
+};
 
 macro_rules! assert_same_layout {
     ($ours:ty, $theirs:ty, $($our_field:ident = $their_field:ident),*) => {
@@ -48,8 +50,8 @@ pub(super) fn receive(id: u64, segments: &[Segment], domain: &Domain) -> sys::ib
     }
 }
 
-/// Fills in a zeroed `wr`, which then points into the request's segments and route.
-#[inline]
+/// Fills in a blank `wr`, which then points into the request's segments and route.
+#[inline(always)]
 pub(super) fn send(
     wr: &mut sys::ibv_send_wr,
     request: &SendRequest<'_>,
@@ -117,26 +119,21 @@ fn aim_atomic(wr: &mut sys::ibv_send_wr, at: Remote, compare_or_add: u64, swap: 
 /// Reads what a post returned. When only the doorbell's system call fails, rxe and siw name no
 /// `refused` request, and it stays in their ring.
 #[inline]
-pub(super) fn posted<T>(
-    step: &'static str,
-    code: c_int,
-    refused: *mut T,
-) -> Result<(), PostFailure> {
+pub(super) fn posted<T>(step: &'static str, code: c_int, refused: *mut T) -> Posted {
     #[cold]
     #[inline(never)]
-    fn failure(step: &'static str, code: c_int, queued: bool) -> Result<(), PostFailure> {
-        error_number(code).map_err(|cause| PostFailure {
-            error: match cause.raw_os_error() {
-                // siw says this while its socket is closing, and sends the event a moment later.
-                Some(libc::ENOTCONN) => Error::Disconnected,
-                _ => Error::os(step, cause),
-            },
-            queued,
-        })
+    fn failure(step: &'static str, code: c_int, queued: bool) -> Box<PostFailure> {
+        let cause = error_number(code).expect_err("the code is not 0");
+        let error = match cause.raw_os_error() {
+            // siw says this while its socket is closing, and sends the event a moment later.
+            Some(libc::ENOTCONN) => Error::Disconnected,
+            _ => Error::os(step, cause),
+        };
+        Box::new(PostFailure { error, queued })
     }
     match code {
         0 => Ok(()),
-        _ => failure(step, code, refused.is_null()),
+        _ => Err(failure(step, code, refused.is_null())),
     }
 }
 

@@ -8,7 +8,7 @@ use super::domain::Domain;
 use super::ffi::{Handle, Zeroed, destroyed, non_null};
 use super::{request, sys};
 use crate::error::{During, Error, Result, within};
-use crate::provider::{self, PostFailure, Segment};
+use crate::provider::{self, Posted, Segment};
 
 pub(super) struct SharedQueue {
     srq: Handle<sys::ibv_srq>,
@@ -46,7 +46,7 @@ impl SharedQueue {
 }
 
 impl provider::SharedQueue for SharedQueue {
-    unsafe fn post_recv(&self, id: u64, segments: &[Segment]) -> Result<(), PostFailure> {
+    unsafe fn post_recv(&self, id: u64, segments: &[Segment]) -> Posted {
         let mut request = request::receive(id, segments, &self.domain);
         let mut refused = ptr::null_mut();
         // SAFETY: the queue is alive, and the caller vouches for the segments.

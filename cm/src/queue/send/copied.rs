@@ -1,8 +1,7 @@
 //! `send`: messages that we inline or copy, signal now and then, and reap ourselves.
 
-use super::{Kind, SendQueue, Slot};
-use crate::provider::{PostFailure, Segment, SendRequest};
-use crate::queue::payload::Held;
+use super::{Flags, Ours, SendQueue};
+use crate::provider::{Operation, Segment};
 use crate::{Buffer, Error, Result};
 
 /// `send` holds back once it has this much copied and in flight, in at least two messages.
@@ -22,13 +21,13 @@ const LARGEST_SPARE: usize = 4096;
 impl SendQueue {
     /// Sends a copy of `bytes`. Only some of these are signalled, but always the one that fills
     /// the queue or the budget, so a sender that must wait has a completion to wait for.
-    #[inline]
+    #[inline(always)]
     pub fn try_send(&mut self, bytes: &[u8]) -> Result<()> {
         self.admit(bytes.len() as u64)?;
         match self.cq.connection.can_inline(bytes.len() as u64) {
             true if self.inlined + bytes.len() < MILESTONE_BYTES => {
                 self.inlined += bytes.len();
-                self.post_own(bytes, None, Kind::Copied)
+                self.post_own(bytes, None, false)
             }
             true => self.post_milestone(bytes),
             false => self.post_copy(bytes),
@@ -38,7 +37,7 @@ impl SendQueue {
     /// Whether a post, or a `try_send` of inline bytes, is sure not to find the queue full.
     #[inline]
     pub fn has_room(&mut self) -> bool {
-        self.admit(0).is_ok() && self.milestones < MILESTONES
+        self.cq.is_open() && self.admit(0).is_ok() && self.milestones < MILESTONES
     }
 
     #[inline(never)]
@@ -46,18 +45,19 @@ impl SendQueue {
         if self.milestones == MILESTONES {
             self.make_room(|queue| queue.milestones < MILESTONES)?;
         }
-        self.post_own(bytes, None, Kind::Milestone)
+        self.post_own(bytes, None, true)
     }
 
     #[inline(never)]
     fn post_copy(&mut self, bytes: &[u8]) -> Result<()> {
+        self.check_open()?;
         let copy = self.copy(bytes)?;
-        self.post_own(bytes, Some(copy), Kind::Copied)
+        self.post_own(bytes, Some(copy), false)
     }
 
     /// Posts `bytes` from their `copy`, or else inline.
     #[inline(always)]
-    fn post_own(&mut self, bytes: &[u8], copy: Option<Buffer>, kind: Kind) -> Result<()> {
+    fn post_own(&mut self, bytes: &[u8], copy: Option<Buffer>, milestone: bool) -> Result<()> {
         let length = bytes.len() as u64;
         let connection = &*self.cq.connection;
         let (segment, copied) = match &copy {
@@ -71,53 +71,33 @@ impl SendQueue {
                 0,
             ),
         };
-        let operation = connection.send_operation(None, None)?;
         // A datagram endpoint has no marker to flush with.
-        let signalled = self.credit == 1
-            || kind == Kind::Milestone
+        let signalled = self.ledger.posted() + 1 == self.room_until
+            || milestone
             || self.unsignalled.0 >= self.depth / 2
             || self.unsignalled.1 + copied >= SIGNAL_BYTES
             || connection.datagram;
-        let (id, segments, inline) = (self.ledger.posted(), &[segment], copy.is_none());
-        let request = SendRequest {
-            id,
-            operation,
-            segments,
+        let flags = Flags {
             signalled,
-            inline,
+            inline: copy.is_none(),
             solicited: false,
         };
-        // SAFETY: `admit` found room. The bytes are inline, or in a copy that the ledger keeps,
-        // and the connection keeps its own route.
-        let outcome = unsafe { connection.link().post_send(&request) };
-        if let Err(PostFailure {
-            error,
-            queued: false,
-        }) = outcome
-        {
-            return Err(error);
-        }
-        if kind == Kind::Milestone {
-            (self.inlined, self.milestones) = (0, self.milestones + 1);
-        }
-        let memory = match copy {
-            Some(copy) => {
-                self.copied = (self.copied.0 + 1, self.copied.1 + copied);
-                self.unsignalled.1 += copied;
-                Some(Held::Buffer(copy))
+        let operation = Operation::Send { immediate: None };
+        // SAFETY: `admit` found room. The bytes are inline, or in a copy that the ledger keeps.
+        let outcome = unsafe { self.submit(operation, &[segment], flags, None) };
+        Ok(self.settle(outcome, copy, move |queue, copy| {
+            if let Some(copy) = copy {
+                queue.copied = (queue.copied.0 + 1, queue.copied.1 + copied);
+                queue.unsignalled.1 += copied;
+                queue.ledger.keep_ours(signalled, Ours::Copy(copy));
+            } else if milestone {
+                (queue.inlined, queue.milestones) = (0, queue.milestones + 1);
+                queue.ledger.keep_ours(true, Ours::Milestone);
+            } else if signalled {
+                queue.ledger.keep_ours(true, Ours::Inline);
             }
-            None => signalled.then_some(Held::Nothing),
-        };
-        self.record(
-            signalled,
-            length,
-            memory.map(|memory| Slot {
-                kind,
-                memory,
-                _route: None,
-            }),
-        );
-        self.settle(outcome)
+            queue.record(signalled, length);
+        })?)
     }
 
     fn copy(&mut self, bytes: &[u8]) -> Result<Buffer> {

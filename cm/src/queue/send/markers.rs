@@ -2,10 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Kind, SendQueue, Slot};
-use crate::provider::{Operation, Remote, Segment, SendRequest};
+use super::{Flags, Ours, SendQueue};
+use crate::provider::{Operation, Remote, Segment};
 use crate::queue::keepalive::{Observation, Verdict, next_check};
-use crate::queue::payload::Held;
 use crate::{Error, Result, Transport};
 
 const NOWHERE: Remote = Remote { address: 0, key: 0 };
@@ -17,16 +16,14 @@ const EMPTY_WRITE: Operation<'_> = Operation::Write {
 
 impl SendQueue {
     /// Posts a request of our own, with no bytes, into its reserved slot.
-    fn post_marker(&mut self, kind: Kind, operation: Operation<'_>) -> Option<u64> {
-        let (id, segments) = (self.ledger.posted(), &[Segment::default()]);
-        let request = SendRequest {
-            id,
-            operation,
-            segments,
+    fn post_marker(&mut self, marker: Ours, operation: Operation<'_>) -> Option<u64> {
+        let flags = Flags {
             signalled: true,
             inline: false,
             solicited: false,
         };
+        let segments = &[Segment::default()];
+        let request = self.request(operation, segments, flags);
         // SAFETY: it names no memory, and at most one marker of each kind is in flight.
         if let Err(failure) = unsafe { self.cq.connection.link().post_send(&request) } {
             self.cq.connection.end_after_failed_post(failure.error);
@@ -35,16 +32,11 @@ impl SendQueue {
                 return None;
             }
         }
-        self.ledger.record(
-            true,
-            Some(Slot {
-                kind,
-                memory: Held::Nothing,
-                _route: None,
-            }),
-        );
+        self.ledger.keep_ours(true, marker);
+        self.ledger.count();
+        self.room_until += 1;
         self.unsignalled = (0, 0);
-        Some(id)
+        Some(request.id)
     }
 
     /// Whether every request has finished. If not, makes sure that a completion will tell.
@@ -53,10 +45,10 @@ impl SendQueue {
         // Harvesting may retire an older marker, which does not cover the latest sends.
         while unfinished(self) {
             self.harvest();
-            if self.unsignalled.0 == 0 || self.flush_marker.is_some() || !self.is_open() {
+            if self.unsignalled.0 == 0 || self.flush_marker.is_some() || !self.cq.is_open() {
                 break;
             }
-            self.flush_marker = self.post_marker(Kind::FlushMarker, EMPTY_WRITE);
+            self.flush_marker = self.post_marker(Ours::FlushMarker, EMPTY_WRITE);
         }
         if !unfinished(self) {
             return Ok(true);
@@ -75,7 +67,7 @@ impl SendQueue {
         }
         self.harvest();
         let connection = &self.cq.connection;
-        if let Some(can_read) = connection.can_read().filter(|_| self.is_open()) {
+        if let Some(can_read) = connection.can_read().filter(|_| self.cq.is_open()) {
             let device = connection.domain.device();
             let seen = Observation {
                 probe: self.probe,
@@ -90,7 +82,7 @@ impl SendQueue {
                 false => EMPTY_WRITE,
             };
             match self.keepalive.judge(now, seen) {
-                Verdict::Probe => self.probe = self.post_marker(Kind::Probe, operation),
+                Verdict::Probe => self.probe = self.post_marker(Ours::Probe, operation),
                 Verdict::Wait => {}
                 Verdict::Dead => connection.end(Error::PeerSilent(bound)),
             }

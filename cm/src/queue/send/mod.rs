@@ -4,7 +4,6 @@ mod copied;
 mod markers;
 mod reaping;
 
-use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
 
@@ -14,8 +13,8 @@ use super::ledger::Ledger;
 use super::payload::{Held, Sealed};
 use crate::connection::Connection;
 use crate::error::within;
-use crate::provider::{Operation, PostFailure, Queue, Segment, SendRequest};
-use crate::{Buffer, Error, PostError, Result, Route, SendCompletion, WorkId};
+use crate::provider::{Operation, PostFailure, Posted, Queue, Segment, SendRequest};
+use crate::{Buffer, Error, PostError, Result, Route, WorkId};
 
 /// Slots beyond the user's depth, for a keepalive probe and a flush marker.
 pub(crate) const RESERVED_SLOTS: u32 = 2;
@@ -23,6 +22,7 @@ pub(crate) const RESERVED_SLOTS: u32 = 2;
 /// A posted buffer can be sent from where it is, so only a short one is worth inlining.
 const POST_INLINE_BYTES: u64 = 1024;
 
+/// What a request of the user's does.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
     Send,
@@ -30,19 +30,39 @@ pub(super) enum Kind {
     /// With the number of bytes to read.
     Read(u32),
     Atomic,
-    /// From `send`: we reap it, and the caller sees no completion.
-    Copied,
-    /// As `Copied`, and the last of a run of inline bytes.
-    Milestone,
-    Probe,
-    FlushMarker,
 }
 
-/// What the device may use until a request retires.
-pub(super) struct Slot {
+impl Kind {
+    #[inline]
+    fn is_outbound(self) -> bool {
+        matches!(self, Self::Send | Self::Write)
+    }
+}
+
+/// A request of the user's, until its completion is collected.
+struct Users {
     kind: Kind,
     memory: Held,
-    _route: Option<Route>,
+}
+
+/// What we reap ourselves when a request retires.
+enum Ours {
+    /// A signalled message from `send`, of which nothing is kept.
+    Inline,
+    /// The same, and the last of a run of inline bytes.
+    Milestone,
+    Copy(Buffer),
+    Probe,
+    FlushMarker,
+    Route(#[expect(dead_code, reason = "only kept alive")] Route),
+}
+
+/// As in a [`SendRequest`].
+#[derive(Clone, Copy)]
+struct Flags {
+    signalled: bool,
+    inline: bool,
+    solicited: bool,
 }
 
 /// A request of the user's, apart from its memory.
@@ -55,14 +75,13 @@ pub(super) struct Request<'a> {
 
 pub(crate) struct SendQueue {
     pub cq: CompletionQueue,
-    ledger: Ledger<Slot>,
-    /// Completions that the user has yet to collect.
-    ready: VecDeque<SendCompletion>,
-    /// The user's requests in flight that will end up in `ready`.
-    promised: usize,
+    ledger: Ledger<Users, Ours>,
+    /// The longest posted buffer that is inlined.
+    inline_posts: u64,
     depth: u64,
-    /// At least this many more requests fit. It is counted afresh only when it runs out.
-    credit: u64,
+    longest: u64,
+    /// Requests below this number fit. It is worked out afresh only when it is reached.
+    room_until: u64,
     /// Requests and copied bytes since the last signalled request.
     unsignalled: (u64, usize),
     /// Messages and bytes that `send` has copied and that are in flight.
@@ -81,12 +100,12 @@ pub(crate) struct SendQueue {
 impl SendQueue {
     pub fn new(connection: Arc<Connection>, depth: u32) -> Self {
         Self {
+            longest: connection.limits.message_size.into(),
+            inline_posts: POST_INLINE_BYTES.min(connection.limits.inline_size.into()),
             cq: CompletionQueue::new(connection, Queue::Send),
             ledger: Ledger::default(),
-            ready: VecDeque::new(),
-            promised: 0,
             depth: depth.into(),
-            credit: 0,
+            room_until: 0,
             unsignalled: (0, 0),
             copied: (0, 0),
             spare_copies: Vec::new(),
@@ -102,7 +121,7 @@ impl SendQueue {
     /// Whether a wait could ever end with a completion.
     #[inline]
     pub fn expects_any(&self) -> bool {
-        self.promised > 0
+        self.ledger.owed() > self.ledger.collectable()
     }
 
     #[inline]
@@ -114,36 +133,35 @@ impl SendQueue {
     #[inline]
     fn room(&self) -> u64 {
         let reserved = u64::from(self.probe.is_some()) + u64::from(self.flush_marker.is_some());
-        self.depth - (self.in_flight() - reserved) - self.ready.len() as u64
+        self.depth - (self.in_flight() - reserved) - self.ledger.collectable()
     }
 
-    /// Checks that the connection is up, and that a request of `length` bytes can go.
+    /// Checks that there is room for a request of `length` bytes.
     #[inline(always)]
     fn admit(&mut self, length: u64) -> Result<()> {
-        let fits = length <= self.cq.connection.limits.message_size.into();
-        if fits && self.credit > 0 && self.is_open() {
-            return Ok(());
+        if length > self.longest || self.ledger.posted() >= self.room_until {
+            return self.recount(length);
         }
-        self.recount(length)
+        Ok(())
     }
 
     #[cold]
     fn recount(&mut self, length: u64) -> Result<()> {
-        within(
-            "the message's length",
-            length,
-            self.cq.connection.limits.message_size.into(),
-        )?;
-        if self.room() == 0 || !self.is_open() {
+        within("the message's length", length, self.longest)?;
+        if self.room() == 0 {
             self.make_room(|queue| queue.room() > 0)?;
         }
-        self.credit = self.room();
+        self.room_until = self.ledger.posted() + self.room();
         Ok(())
     }
 
+    /// Fails if the connection has ended. The completions that are left may tell why.
     #[inline]
-    fn is_open(&self) -> bool {
-        !self.cq.is_finished() && self.cq.connection.is_live()
+    fn check_open(&mut self) -> Result<()> {
+        match self.cq.is_open() {
+            true => Ok(()),
+            false => self.make_room(|_| true),
+        }
     }
 
     #[inline(never)]
@@ -154,7 +172,7 @@ impl SendQueue {
             // A post may come between `prepare_to_wait` and the sleep.
             self.cq.connection.link().raise_event(Queue::Send);
         }
-        if !self.is_open() {
+        if !self.cq.is_open() {
             return Err(self.final_error());
         }
         if !enough(self) {
@@ -165,15 +183,16 @@ impl SendQueue {
     }
 
     /// Posts one of the user's requests, whose bytes are `payload`'s.
-    #[inline]
+    #[inline(always)]
     pub(super) fn post<P: Sealed>(
         &mut self,
         payload: P,
         request: Request<'_>,
     ) -> Result<WorkId, PostError<P>> {
         let connection = &self.cq.connection;
-        match payload.segments(&connection.domain, connection.segments) {
-            Ok((segments, length)) => {
+        match payload.check(&connection.domain, connection.segments) {
+            Ok(()) => {
+                let (segments, length) = payload.segments();
                 self.post_held(payload, P::hold, segments.as_ref(), length, request)
             }
             Err(error) => Err(PostError::new(error, payload)),
@@ -181,7 +200,7 @@ impl SendQueue {
     }
 
     /// `segments` must lie in `memory`, in a part that does not move with it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn post_held<M>(
         &mut self,
         memory: M,
@@ -200,65 +219,126 @@ impl SendQueue {
             route,
         } = request;
         let id = self.ledger.posted();
-        let outbound = matches!(kind, Kind::Send | Kind::Write);
-        let inline =
-            outbound && length <= POST_INLINE_BYTES && self.cq.connection.can_inline(length);
-        let request = SendRequest {
-            id,
-            operation,
-            segments,
+        let flags = Flags {
             signalled: true,
-            inline,
+            inline: kind.is_outbound() && length <= self.inline_posts,
             solicited,
         };
         // SAFETY: `admit` found room, and the ledger keeps the memory and the route.
-        let outcome = unsafe { self.cq.connection.link().post_send(&request) };
-        if let Err(PostFailure {
-            error,
-            queued: false,
-        }) = outcome
-        {
-            return Err(PostError::new(error, memory));
-        }
-        self.promised += 1;
-        self.record(
-            true,
-            length,
-            Some(Slot {
+        let outcome = unsafe { self.submit(operation, segments, flags, route) };
+        self.settle(outcome, memory, move |queue, memory| {
+            queue.ledger.keep_users(|| Users {
                 kind,
                 memory: hold(memory),
-                _route: route.cloned(),
-            }),
-        );
-        self.settle(outcome)
-            .map(|()| WorkId(id))
-            .map_err(|error| PostError {
-                error,
-                buffer: None,
-            })
+            });
+            if let Some(route) = route {
+                queue.ledger.keep_ours(false, Ours::Route(route.clone()));
+            }
+            queue.record(true, length);
+        })?;
+        Ok(WorkId(id))
+    }
+
+    /// The next request.
+    #[inline(always)]
+    fn request<'a>(
+        &self,
+        operation: Operation<'a>,
+        segments: &'a [Segment],
+        flags: Flags,
+    ) -> SendRequest<'a> {
+        SendRequest {
+            id: self.ledger.posted(),
+            operation,
+            segments,
+            signalled: flags.signalled,
+            inline: flags.inline,
+            solicited: flags.solicited,
+        }
+    }
+
+    /// Hands the next request to the device. The caller goes on to `settle`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Link::post_send`](crate::provider::Link::post_send).
+    #[inline(always)]
+    unsafe fn submit(
+        &mut self,
+        operation: Operation<'_>,
+        segments: &[Segment],
+        flags: Flags,
+        route: Option<&Route>,
+    ) -> Posted {
+        // SAFETY: the caller's promise is the same.
+        unsafe {
+            let request = self.request(operation, segments, flags);
+            match self.cq.connection.shortcut.get() {
+                Some(queue_pair) if route.is_none() => queue_pair.post_send(&request),
+                _ => self.submit_the_long_way(operation, segments, flags, route),
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for `submit`.
+    unsafe fn submit_the_long_way(
+        &mut self,
+        operation: Operation<'_>,
+        segments: &[Segment],
+        flags: Flags,
+        route: Option<&Route>,
+    ) -> Posted {
+        self.check_open().map_err(PostFailure::refused)?;
+        let connection = &self.cq.connection;
+        let operation = match operation {
+            Operation::Send { immediate } if connection.datagram => {
+                let route = connection.route(route).map_err(PostFailure::refused)?;
+                Operation::SendTo { immediate, route }
+            }
+            _ if route.is_some() => {
+                let error = Error::invalid("only a datagram takes a route");
+                return Err(PostFailure::refused(error));
+            }
+            operation => operation,
+        };
+        let request = self.request(operation, segments, flags);
+        // SAFETY: the caller's promise is the same, and the connection keeps its own route.
+        unsafe { connection.long_way().post_send(&request) }
+    }
+
+    /// Calls `keep` if the device has `memory`, and otherwise hands that back.
+    #[inline(always)]
+    fn settle<M>(
+        &mut self,
+        outcome: Posted,
+        memory: M,
+        keep: impl FnOnce(&mut Self, M),
+    ) -> Result<(), PostError<M>> {
+        if let Err(failure) = outcome {
+            let connection = self.cq.connection.clone();
+            return Err(PostError::of(failure, memory, &connection, |memory| {
+                keep(self, memory)
+            }));
+        }
+        keep(self, memory);
+        Ok(())
     }
 
     #[inline(always)]
-    fn record(&mut self, signalled: bool, length: u64, slot: Option<Slot>) {
-        self.ledger.record(signalled, slot);
-        self.credit -= 1;
-        self.unsignalled = if signalled {
-            (0, 0)
-        } else {
-            (self.unsignalled.0 + 1, self.unsignalled.1)
-        };
-        self.cq.stats.messages += 1;
-        self.cq.stats.bytes += length;
-    }
-
-    #[inline]
-    fn settle(&self, outcome: Result<(), PostFailure>) -> Result<()> {
-        outcome.map_err(|failure| self.cq.connection.end_after_failed_post(failure.error))
+    fn record(&mut self, signalled: bool, length: u64) {
+        self.ledger.count();
+        match signalled {
+            true => self.unsignalled = (0, 0),
+            false => self.unsignalled.0 += 1,
+        }
+        self.cq.count(length);
     }
 
     /// Whether waiting can make room, as opposed to the user collecting completions.
     pub fn will_make_room(&self) -> bool {
-        self.room() > 0 || self.depth > (self.promised + self.ready.len()) as u64
+        self.room() > 0 || self.depth > self.ledger.owed()
     }
 
     #[cold]

@@ -1,86 +1,87 @@
 //! What becomes of each completion on the send queue.
 
-use super::{Kind, SendQueue, Slot};
+use std::mem;
+
+use super::{Kind, Ours, SendQueue, Users};
+use crate::provider::Queue;
 use crate::queue::Readiness;
+use crate::queue::ledger::Retired;
 use crate::queue::payload::Held;
 use crate::{Error, SendCompletion, Status, Transport, WorkId};
 
+impl Users {
+    /// Gives a Read's or an atomic's buffer its length. False if the peer can still reach it.
+    fn finish(&mut self) -> bool {
+        let length = match self.kind {
+            Kind::Send | Kind::Write => return true,
+            Kind::Read(length) => length,
+            Kind::Atomic => 8,
+        };
+        let sink = match mem::replace(&mut self.memory, Held::Nothing) {
+            Held::Buffer(buffer) => Some(buffer),
+            Held::Open(mut open) => open.close(),
+            _ => None,
+        };
+        let Some(mut sink) = sink else {
+            return false;
+        };
+        sink.filled(length as usize);
+        self.memory = Held::Buffer(sink);
+        true
+    }
+}
+
 impl SendQueue {
-    /// Reads the device's completions: reaps our own requests, and keeps the user's in `ready`.
+    /// Reads the device's completions: reaps our own requests, and leaves the user's to `take`.
     pub fn harvest(&mut self) {
-        while let Some(completion) = self.cq.peek(self.ledger.any_in_flight()) {
-            let (id, status) = (completion.id, completion.status);
+        while self.fill() {
+            let (id, status) = (self.cq.front().id, self.cq.front().status);
             self.cq.advance();
             if status != Status::SUCCESS || !self.ledger.complete(id) {
                 return self.fail(id, status);
             }
-            while let Some((id, slot)) = self.ledger.retire() {
-                self.retire(id, slot);
-            }
+            self.retire();
             if self.cq.is_drained() && self.cq.connection.is_live() {
                 return;
             }
         }
     }
 
-    #[inline]
-    fn retire(
-        &mut self,
-        id: u64,
-        Slot {
-            kind, mut memory, ..
-        }: Slot,
-    ) {
-        match kind {
-            Kind::Send | Kind::Write => {}
-            Kind::Read(length) => memory = self.finish_read(memory, length),
-            Kind::Atomic => memory = self.finish_read(memory, 8),
-            Kind::Copied => {
-                if let Held::Buffer(copy) = memory {
-                    self.release_copy(copy);
-                }
-                return;
-            }
-            Kind::Probe => return self.probe = None,
-            Kind::FlushMarker => return self.flush_marker = None,
-            Kind::Milestone => return self.milestones -= 1,
-        }
-        self.promised -= 1;
-        if !self.cq.is_finished() {
-            self.ready.push_back(SendCompletion {
-                id: WorkId(id),
-                memory,
-                atomic: kind == Kind::Atomic,
-            });
-        }
+    #[inline(always)]
+    fn fill(&mut self) -> bool {
+        self.cq
+            .fill(Queue::Send, || self.ledger.retired() < self.ledger.posted())
     }
 
-    fn finish_read(&mut self, memory: Held, length: u32) -> Held {
-        let sink = match memory {
-            Held::Buffer(buffer) => Some(buffer),
-            Held::Open(mut open) => open.close(),
-            _ => None,
-        };
-        let Some(mut sink) = sink else {
-            self.cq.fail(Error::Device(
-                "it could not deregister a Read's buffer".into(),
-            ));
-            return Held::Nothing;
-        };
-        sink.filled(length as usize);
-        Held::Buffer(sink)
+    fn retire(&mut self) {
+        while let Some(retired) = self.ledger.retire() {
+            match retired {
+                Retired::Users(request) => {
+                    if !request.finish() {
+                        self.ledger.withhold();
+                        let cause = "it could not deregister a Read's buffer";
+                        return self.cq.fail(Error::Device(cause.into()));
+                    }
+                }
+                Retired::Ours(Ours::Copy(copy)) => self.release_copy(copy),
+                Retired::Ours(Ours::Milestone) => self.milestones -= 1,
+                Retired::Ours(Ours::Probe) => self.probe = None,
+                Retired::Ours(Ours::FlushMarker) => self.flush_marker = None,
+                Retired::Ours(Ours::Inline | Ours::Route(_)) => {}
+            }
+        }
     }
 
     #[cold]
     fn fail(&mut self, id: u64, status: Status) {
-        let kind = self.ledger.get(id).map_or(Kind::Copied, |slot| slot.kind);
-        let operation = match kind {
-            Kind::Send | Kind::Copied | Kind::Milestone => "send",
-            Kind::Write => "write",
-            Kind::Read(_) => "read",
-            Kind::Atomic => "remote atomic",
-            Kind::Probe => "keepalive probe",
-            Kind::FlushMarker => "flush",
+        let (users, ours) = self.ledger.entries(id);
+        let operation = match (users.map(|request| request.kind), ours) {
+            (Some(Kind::Write), _) => "write",
+            (Some(Kind::Read(_)), _) => "read",
+            (Some(Kind::Atomic), _) => "remote atomic",
+            (_, Some(Ours::Probe)) => "keepalive probe",
+            (_, Some(Ours::FlushMarker)) => "flush",
+            _ => "send",
         };
         let iwarp = self.cq.connection.domain.device().transport() == Transport::Iwarp;
         match status {
@@ -99,10 +100,9 @@ impl SendQueue {
         if !ready(self) {
             self.harvest();
         }
-        match (ready(self), self.cq.is_finished()) {
-            (true, _) => Readiness::Ready,
-            (false, true) => Readiness::Finished,
-            (false, false) => Readiness::Empty,
+        match ready(self) {
+            true => Readiness::Ready,
+            false => self.cq.emptiness(),
         }
     }
 
@@ -111,10 +111,10 @@ impl SendQueue {
             .is_some_and(|retired| retired != self.ledger.retired())
     }
 
-    /// Whether a completion has been harvested, and can be taken.
+    /// Whether a completion has been found, and can be taken.
     #[inline]
     pub fn has_completion(&self) -> bool {
-        !self.ready.is_empty()
+        self.ledger.collectable() > 0
     }
 
     /// Whether it has turned a call away, and not yet reported moving on.
@@ -124,21 +124,18 @@ impl SendQueue {
     }
 
     /// Is there a completion to collect?
-    #[inline]
+    #[inline(always)]
     pub fn poll(&mut self) -> Readiness {
         if self.has_completion() {
             return Readiness::Ready;
         }
-        let Some(next) = self.cq.peek(self.ledger.any_in_flight()) else {
-            return if self.cq.is_finished() {
-                Readiness::Finished
-            } else {
-                Readiness::Empty
-            };
-        };
-        // In the usual case it can stay where it is, and `take` saves the way through `ready`.
-        let oldest = self.ledger.oldest_awaiting(next.id).map(|slot| slot.kind);
-        if next.status == Status::SUCCESS && matches!(oldest, Some(Kind::Send | Kind::Write)) {
+        if !self.fill() {
+            return self.cq.emptiness();
+        }
+        let next = self.cq.front();
+        let is_outbound = |request: &Users| request.kind.is_outbound();
+        if next.status == Status::SUCCESS && self.ledger.retire_in_turn(next.id, is_outbound) {
+            self.cq.advance();
             return Readiness::Ready;
         }
         self.readiness(Self::has_completion)
@@ -153,32 +150,27 @@ impl SendQueue {
 
     /// Either of the two.
     pub fn poll_any(&mut self) -> Readiness {
-        let readiness = self.readiness(|queue| !queue.ready.is_empty() || queue.has_moved_on());
+        let readiness = self.readiness(|queue| queue.has_completion() || queue.has_moved_on());
         self.stalled_at.take_if(|_| readiness == Readiness::Ready);
         readiness
     }
 
     /// Takes the completion that `poll` has just found.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self) -> SendCompletion {
-        if let Some(completion) = self.ready.pop_front() {
-            return completion;
-        }
-        self.cq.advance();
-        self.promised -= 1;
-        let (id, Slot { memory, .. }) = self.ledger.complete_oldest().expect("`poll` found it");
+        let (id, Users { kind, memory }) = self.ledger.collect();
         SendCompletion {
             id: WorkId(id),
             memory,
-            atomic: false,
+            kind,
         }
     }
 
     /// Takes up to `max` of the completions that have been found, and returns how many.
     pub fn take_many(&mut self, into: &mut Vec<SendCompletion>, max: usize) -> usize {
         self.harvest();
-        let count = max.min(self.ready.len());
-        into.extend(self.ready.drain(..count));
+        let count = max.min(self.ledger.collectable() as usize);
+        into.extend((0..count).map(|_| self.take()));
         count
     }
 }
