@@ -93,20 +93,12 @@ fn run(clients: &mut [Client], requests: u64) -> Result<Histogram<u64>> {
             }
         }
         if replies < busy.len().div_ceil(2) {
-            give_way();
+            // The server, or a software device, may need this core.
+            thread::yield_now();
         }
         busy.retain(|(client, last)| client.answered < *last);
     }
     Ok(nanos)
-}
-
-/// The server, or a software device, may need this core. If one did, it gets as long again.
-fn give_way() {
-    let start = Instant::now();
-    thread::yield_now();
-    if start.elapsed() > Duration::from_micros(500) {
-        thread::sleep(start.elapsed().min(Duration::from_millis(1)));
-    }
 }
 
 pub fn measure(address: &str, args: &Args) -> Result<()> {

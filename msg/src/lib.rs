@@ -34,8 +34,9 @@
 //! returns. But once more than eight in a row, of up to 4 KiB each, come faster than the device
 //! takes them, further ones are gathered to share work requests. They leave when that is full, when
 //! the connection waits or is flushed, and otherwise from a background thread that is due 200 µs
-//! after the first. So none depends on a later call. That one thread starts with the process's
-//! first burst, and sleeps without a timer between bursts.
+//! after the first. So none depends on a later call, as long as the process lives: close or drop a
+//! connection before [`exit`](std::process::exit). That one thread starts with the process's first
+//! burst, and sleeps without a timer between bursts.
 //!
 //! # Memory
 //!

@@ -22,7 +22,7 @@ harness::tests![
     bursts_of_any_length_keep_their_order_among_other_calls,
     a_conversation_is_posted_at_once_and_starts_no_thread,
     the_thread_sleeps_between_bursts_and_ends_with_the_connection,
-    a_gathered_message_that_cannot_go_fails_the_close,
+    a_burst_that_cannot_arrive_fails_a_send_or_the_close,
     a_forked_child_leaves_the_parents_burst_alone,
 ];
 
@@ -250,14 +250,12 @@ fn the_thread_sleeps_between_bursts_and_ends_with_the_connection() -> Result<()>
     eventually(|| Ok(courier()?.is_none()))
 }
 
-fn a_gathered_message_that_cannot_go_fails_the_close() -> Result<()> {
+fn a_burst_that_cannot_arrive_fails_a_send_or_the_close() -> Result<()> {
     let (mut client, server) = pair_with(&untimed())?;
     let listener = listen(server);
     burst_on(&mut client)?;
     listener.join()?.abort();
-    // This ends early if a send is the first to find out.
-    let _ = burst_on(&mut client);
-    assert!(client.close().is_err());
+    assert!(burst_on(&mut client).is_err() || client.close().is_err());
     Ok(())
 }
 

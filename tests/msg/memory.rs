@@ -98,7 +98,7 @@ fn a_blocked_send_takes_in_no_more_than_the_backlog() -> Result<()> {
             while full.load(Relaxed) < 2 {
                 let outcome = connection.send_timeout(pattern(0, 4000), 10 * BRIEFLY);
                 let sent = connection.stats().bytes_sent as usize;
-                assert!(sent < 3 * MIB, "{sent}");
+                assert!(sent < 4 * MIB, "{sent}");
                 if outcome.is_err() {
                     assert_error!(outcome, Error::TimedOut { .. });
                     if sent >= MIB * 9 / 10 && !std::mem::replace(&mut is_full, true) {

@@ -129,7 +129,7 @@ impl<H: Handler> Handled<H> {
         for step in 0.. {
             let interest = self.interest();
             let stalled = self.endpoint.send_queue().is_stalled();
-            let puts_off_sleep = turn.keeps_polling();
+            let puts_off_sleep = turn.keeps_polling(self.endpoint.device());
             let found = self.endpoint.with_queues(|queues| {
                 let goal = Goal::Any(interest);
                 match (step != 1).then(|| queues.poll(goal)).transpose()? {

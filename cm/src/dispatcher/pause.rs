@@ -3,28 +3,36 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-/// A yield that takes this long has let another thread run.
-const CONTENDED: Duration = Duration::from_micros(100);
-const LONGEST: Duration = Duration::from_millis(1);
+/// After a shorter round, even the shortest sleep would add much to a request's wait.
+const LONG_ROUND: Duration = Duration::from_micros(100);
+const ROUNDS_PER_PAUSE: u32 = 6;
+const LONGEST_PAUSE: Duration = Duration::from_millis(2);
 
-/// One thread's turns since it last asked epoll: those that only polled, less those with work.
+/// One thread's turns since it last asked epoll.
 #[derive(Default)]
-pub(super) struct Idleness(i32);
+pub(super) struct Round {
+    /// The turns that only polled, less those that had work.
+    idleness: i32,
+    first_empty_turn: Option<Instant>,
+}
 
-impl Idleness {
+impl Round {
     pub fn count(&mut self, only_polled: bool) {
-        self.0 = self.0.saturating_add(if only_polled { 1 } else { -1 });
+        if only_polled {
+            self.first_empty_turn.get_or_insert_with(Instant::now);
+        }
+        self.idleness = (self.idleness).saturating_add(if only_polled { 1 } else { -1 });
     }
 
-    /// With a core to spare this costs only a yield. But the scheduler soon returns to a thread that
-    /// yields, so if others did want the core, it stays away for as long again.
-    pub fn end_round(&mut self, goes_on_polling: bool) {
-        if std::mem::take(&mut self.0) > 0 && goes_on_polling {
-            let start = Instant::now();
-            thread::yield_now();
-            if let Some(away) = Some(start.elapsed()).filter(|away| *away >= CONTENDED) {
-                thread::sleep(away.min(LONGEST));
-            }
+    /// If it was mostly in vain, lets work gather before the next. A yield alone would keep the
+    /// core busy, so the kernel would never move a waiting thread to it.
+    pub fn pause(&self) {
+        let Some(start) = self.first_empty_turn.filter(|_| self.idleness > 0) else {
+            return;
+        };
+        match start.elapsed() {
+            took if took < LONG_ROUND => thread::yield_now(),
+            took => thread::sleep((ROUNDS_PER_PAUSE * took).min(LONGEST_PAUSE)),
         }
     }
 }

@@ -8,7 +8,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::Handle;
 use super::scheduler::Reasons;
-use crate::{Error, Result};
+use crate::{Device, Error, Provider, Result};
 
 const STEPS_PER_TURN: u32 = 32;
 /// This many empty polls cost about as much as one sleep.
@@ -147,11 +147,16 @@ impl<'a> Turn<'a> {
         self.reasons.get().contains(Reasons::SHUTDOWN)
     }
 
-    /// Whether a source that has nothing to do should [yield](Next::Yield) instead of preparing to
+    /// Whether a source on `device` with nothing to do should [yield](Next::Yield) instead of preparing to
     /// sleep. That is so for a few turns after it last [had work](Self::spend), if many others are
     /// busy too: more is likely to come, and polling saves an arm, an event and a wake-up.
-    pub fn keeps_polling(&self) -> bool {
-        self.reasons.get().contains(Reasons::CROWDED) && self.empty_turns() <= EMPTY_TURNS
+    pub fn keeps_polling(&self, device: &Device) -> bool {
+        let is_worth_it = |empty_turns| match device.provider() {
+            // There a poll is a system call, and there is nothing to arm.
+            Provider::Soft => empty_turns == 0,
+            _ => empty_turns <= EMPTY_TURNS,
+        };
+        self.reasons.get().contains(Reasons::CROWDED) && is_worth_it(self.empty_turns())
     }
 
     /// Counts one step of work, such as a message, and says whether it is time to

@@ -1,6 +1,6 @@
 //! The threads, which carry out the scheduler's orders.
 
-use std::mem::MaybeUninit;
+use std::mem::{self, MaybeUninit};
 use std::os::fd::{AsFd, OwnedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
@@ -10,7 +10,7 @@ use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::io::retry_on_intr;
 
-use super::pause::Idleness;
+use super::pause::Round;
 use super::scheduler::{Key, Order, Reasons, Report, Scheduler};
 use super::timers::Timers;
 use super::{Exit, Handle, Next, Registry, Source, Turn};
@@ -110,10 +110,10 @@ impl Shared {
     /// One thread's life.
     pub fn work(&self) {
         let mut ready = Vec::with_capacity(EVENTS_AT_ONCE);
-        let (mut report, mut idleness) = (Report::<Job>::Started, Idleness::default());
+        let (mut report, mut round) = (Report::<Job>::Started, Round::default());
         loop {
             if let Report::Ran(_, job, Next::Yield) = &report {
-                idleness.count(job.empty_turns > 0);
+                round.count(job.empty_turns > 0);
             }
             let (order, ring) = lock(&self.scheduler).advance(report);
             if ring {
@@ -122,7 +122,10 @@ impl Shared {
             report = match order {
                 Order::Run(key, job, reasons) => self.run(key, job, reasons),
                 Order::Poll { block } => {
-                    idleness.end_round(!block);
+                    let ended = mem::take(&mut round);
+                    if !block {
+                        ended.pause();
+                    }
                     self.poll(block, &mut ready)
                 }
                 Order::Exit => return,

@@ -14,6 +14,18 @@ use std::time::Duration;
 use crate::error::{Error, Result};
 
 static GENERATION: AtomicU32 = AtomicU32::new(0);
+/// Held by a fork, or by a job that none may interrupt.
+static GATE: AtomicBool = AtomicBool::new(false);
+
+extern "C" fn close_gate() {
+    while GATE.swap(true, Acquire) {
+        thread::sleep(Duration::from_micros(20));
+    }
+}
+
+extern "C" fn open_gate() {
+    GATE.store(false, Release);
+}
 
 /// The process that made an object. In any other, the object must be left alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,11 +35,12 @@ impl Process {
     pub(crate) fn current() -> Self {
         extern "C" fn in_child() {
             GENERATION.fetch_add(1, Relaxed);
+            open_gate();
         }
         static HANDLER: Once = Once::new();
         HANDLER.call_once(|| {
-            // SAFETY: the handler only touches an atomic, which is async-signal-safe.
-            unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+            // SAFETY: the handlers only touch atomics and sleep, which is async-signal-safe.
+            unsafe { libc::pthread_atfork(Some(close_gate), Some(open_gate), Some(in_child)) };
         });
         Self(GENERATION.load(Relaxed))
     }
@@ -52,24 +65,11 @@ impl Process {
 }
 
 /// Runs `job`, which must not panic, while any `fork` waits. A child so never sees it half done.
+/// That holds from the first call of [`Process::current`].
 pub(crate) fn without_fork<T>(job: impl FnOnce() -> T) -> T {
-    static TAKEN: AtomicBool = AtomicBool::new(false);
-    extern "C" fn take() {
-        while TAKEN.swap(true, Acquire) {
-            thread::sleep(Duration::from_micros(20));
-        }
-    }
-    extern "C" fn release() {
-        TAKEN.store(false, Release);
-    }
-    static HANDLERS: Once = Once::new();
-    HANDLERS.call_once(|| {
-        // SAFETY: the handlers only touch an atomic and sleep, which is async-signal-safe.
-        unsafe { libc::pthread_atfork(Some(take), Some(release), Some(release)) };
-    });
-    take();
+    close_gate();
     let outcome = job();
-    release();
+    open_gate();
     outcome
 }
 

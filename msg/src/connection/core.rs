@@ -89,7 +89,8 @@ impl Core {
 
     /// Sends, as a message, as much of `bytes` as one frame takes now, and returns how much.
     pub fn send_some(&mut self, bytes: &[u8]) -> Result<usize> {
-        let bytes = &bytes[..self.session.open_for(bytes.len())?];
+        let length = bytes.len().min(self.session.link.longest_write());
+        let bytes = &bytes[..self.session.open_for(length)?];
         let mut message = bytes.into();
         let outcome = self.send(&mut message);
         self.session.adopt(&message, outcome).map(|()| bytes.len())

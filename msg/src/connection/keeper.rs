@@ -33,7 +33,7 @@ enum Visit {
     #[default]
     None,
     Pending,
-    /// The courier came while a call had the core.
+    /// The courier came, and the core was not there.
     Missed,
 }
 
@@ -61,13 +61,14 @@ impl Keeper {
     /// Runs `call`, which must not sleep with messages gathered.
     #[inline(always)]
     pub fn with<T>(&mut self, call: impl FnOnce(&mut Core) -> T) -> T {
+        let was_home = self.home.is_some();
         let core = match &mut self.home {
             Some(core) => core,
             None => self.fetch(),
         };
         let outcome = call(core);
         if core.is_gathering() {
-            self.shelve();
+            self.shelve(was_home);
         }
         outcome
     }
@@ -104,7 +105,7 @@ impl Keeper {
     }
 
     #[inline(never)]
-    fn shelve(&mut self) {
+    fn shelve(&mut self, was_home: bool) {
         let Some(core) = &mut self.home else { return };
         if self.away.is_none() {
             let warn = |error: &_| log::debug!("sending messages one by one: {error}");
@@ -117,13 +118,14 @@ impl Keeper {
         let mut shelf = lock(shared);
         match mem::replace(&mut shelf.visit, Visit::Pending) {
             Visit::Pending => {}
-            Visit::None => {
-                let shared = shared.clone();
-                courier.run_soon(move || lock(&shared).receive_courier());
-            }
-            Visit::Missed => {
+            // If it was at home, that visit was for an earlier burst.
+            Visit::Missed if !was_home => {
                 shelf.visit = Visit::None;
                 return core.send_gathered();
+            }
+            Visit::None | Visit::Missed => {
+                let shared = shared.clone();
+                courier.run_soon(move || lock(&shared).receive_courier());
             }
         }
         shelf.core = self.home.take();

@@ -23,8 +23,6 @@ pub struct Credits {
     count: u8,
     /// How many of the oldest may take a body.
     unheld: u8,
-    /// The size of the last one that was spent.
-    last_order: u8,
 }
 
 impl Credits {
@@ -48,10 +46,6 @@ impl Credits {
         self.count
     }
 
-    pub fn last_order(&self) -> u8 {
-        self.last_order
-    }
-
     /// Whether a message could still go after one more frame.
     pub fn has_spare(&self) -> bool {
         self.count > KEPT + 1
@@ -70,15 +64,17 @@ impl Credits {
         self.count > u8::from(grant.count == 0)
     }
 
+    /// Returns the order of the receive.
     #[inline]
-    pub fn spend(&mut self) {
+    pub fn spend(&mut self) -> u8 {
         self.count -= 1;
         self.unheld = self.unheld.saturating_sub(1);
-        self.last_order = self.runs[0].order;
+        let order = self.runs[0].order;
         self.runs[0].count -= 1;
         if self.runs[0].count == 0 {
             self.runs.pop_front();
         }
+        order
     }
 }
 

@@ -128,6 +128,7 @@ impl<L: Link> Session<L> {
         self.peer_wish = header.wish;
         self.stats.frames_received += 1;
         self.unacknowledged |= has_body;
+        self.demand.streams &= !has_body;
 
         if has_body && self.peer_finish != Finish::No {
             return Err(Error::protocol("the peer sent a message after finishing"));

@@ -179,7 +179,7 @@ impl<L: Link> Session<L> {
         }
         // Even if grants are waiting: in a shallow window they are a frame for every few messages.
         if self.is_short_of_credits() {
-            self.demand.stalled(self.credits.last_order());
+            self.demand.stalled();
         }
         while self.read_frame() {}
         self.send_notices();
@@ -189,7 +189,7 @@ impl<L: Link> Session<L> {
             self.check_unbroken()?;
             if self.is_short_of_credits() && !std::mem::replace(&mut self.stalled, true) {
                 self.stats.credit_stalls += 1;
-                self.demand.stalled(self.credits.last_order());
+                self.demand.stalled();
             }
         }
         outcome

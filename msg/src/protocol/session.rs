@@ -138,13 +138,13 @@ impl<L: Link> Session<L> {
         let sent = self.link.send(&mut self.frame, tail);
         self.note(sent)?;
 
-        self.credits.spend();
+        let order = self.credits.spend();
         self.window.told(header.hold);
         self.stats.frames_sent += 1;
         self.to_burn = self.to_burn.saturating_sub(1);
         if self.has_packed() || !tail.bytes.is_empty() {
             self.frame.truncate(Header::SIZE);
-            self.demand.count_frame();
+            self.demand.count_frame(order);
             (self.last_with_body, self.stalled) = (self.stats.frames_sent, false);
             self.to_burn = 0;
         }

@@ -18,6 +18,8 @@ pub struct Demand {
     frames: u32,
     /// The most that this epoch has needed.
     order: u8,
+    /// The last body went into a receive beyond the base, and none has come back since.
+    pub streams: bool,
 }
 
 impl Demand {
@@ -26,6 +28,7 @@ impl Demand {
         peak: Grant::BASE.order,
         frames: 0,
         order: Grant::BASE.order,
+        streams: false,
     };
 
     #[inline]
@@ -52,8 +55,10 @@ impl Demand {
         }
     }
 
+    /// A body has gone into a receive of `order`.
     #[inline]
-    pub fn count_frame(&mut self) {
+    pub fn count_frame(&mut self, order: u8) {
+        self.streams = order > Grant::BASE.order;
         self.frames += 1;
         if self.frames == EPOCH {
             self.frames = 0;
@@ -61,10 +66,9 @@ impl Demand {
         }
     }
 
-    /// Credits of `order` have run out. A first long message uses up the base ones, which shows
-    /// only that it needs larger ones.
-    pub fn stalled(&mut self, order: u8) {
-        self.wish.deep |= order > Grant::BASE.order || self.wish.order == Grant::BASE.order;
+    /// Credits have run out. For a first long message, that shows only that they were too small.
+    pub fn stalled(&mut self) {
+        self.wish.deep |= self.streams || self.wish.order == Grant::BASE.order;
     }
 }
 

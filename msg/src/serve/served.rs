@@ -55,7 +55,11 @@ impl<H: Handler> Served<H> {
             match self.step(polls, turn)? {
                 Step::Worked => {}
                 Step::Closed => return Ok(Next::Close),
-                Step::Waits(Interest::RECV) if turn.keeps_polling() => break,
+                Step::Waits(Interest::RECV)
+                    if turn.keeps_polling(self.client.connection.endpoint().device()) =>
+                {
+                    break;
+                }
                 Step::Waits(interest) if self.may_sleep(interest)? => return Ok(Next::Sleep),
                 Step::Waits(_) => {}
             }

@@ -31,7 +31,8 @@ pub struct Connection(Arc<Mutex<Duplex>>);
 /// sender.send("ping").await?;
 /// # server.send("pong")?;
 /// assert_eq!(reply.await??.unwrap(), "pong");
-/// # Ok::<_, Box<dyn std::error::Error>>(()) })
+/// # Ok::<_, Box<dyn std::error::Error>>(()) })?;
+/// # Ok::<_, Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Debug)]
 pub struct SendHalf(Arc<Mutex<Duplex>>);

@@ -30,7 +30,8 @@ use crate::connection::Core;
 /// let mut reader = ByteStream::new(Connection::new(server)?);
 /// writer.write_u32(7471).await?;
 /// assert_eq!(reader.read_u32().await?, 7471);
-/// # Ok::<_, Box<dyn std::error::Error>>(()) })
+/// # Ok::<_, Box<dyn std::error::Error>>(()) })?;
+/// # Ok::<_, Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Debug)]
 pub struct ByteStream {

@@ -17,6 +17,9 @@ const WINDOW: (usize, usize) = (12 << 20, 24 << 20);
 const IN_FLIGHT: usize = 2 << 20;
 /// The longest frame, whatever the peer grants, where memory is pinned and where it is not.
 const LONGEST_FRAME: (usize, usize) = (2 << 20, 4 << 20);
+/// The most that a byte stream puts in a frame. Where nothing is pinned the processor does all the
+/// copying, which is quicker while the bytes stay in its cache.
+const LONGEST_WRITE: (usize, usize) = (usize::MAX, (256 << 10) - 64);
 /// From this many bytes up, a frame's memory is lent to the user rather than copied. So is the
 /// user's memory to the device, but only where that pins nothing, since pinning has its own cost.
 const SHARE_FROM: usize = 32 << 10;
@@ -92,14 +95,22 @@ impl DeviceLink {
         self.extra.trim();
     }
 
+    pub fn longest_write(&self) -> usize {
+        self.by_pinning(LONGEST_WRITE)
+    }
+
     fn by_pinning(&self, (pinned, unpinned): (usize, usize)) -> usize {
         if self.extra.pins() { pinned } else { unpinned }
     }
 
     #[inline(never)]
     fn recycle_extra(&mut self, frame: Buffer) {
-        self.extra_receives -= 1;
         self.extra.give_back(frame);
+        self.count_off_extra();
+    }
+
+    fn count_off_extra(&mut self) {
+        self.extra_receives -= 1;
         if self.extra_receives == 0 {
             self.extra.rest();
         }
@@ -140,7 +151,7 @@ impl Link for DeviceLink {
         if frame.len() < SHARE_FROM.max(frame.capacity() / 4) {
             return Err(frame);
         }
-        self.extra.lend(frame).inspect(|_| self.extra_receives -= 1)
+        self.extra.lend(frame).inspect(|_| self.count_off_extra())
     }
 
     fn allowance(&self) -> usize {
