@@ -195,7 +195,7 @@ fn handshake(
         .as_ref()
         .is_err_and(|error| connection.abandon(error.clone()));
     match blocking {
-        Some(blocking) if gave_up => given_up.push(blocking),
+        Some(blocking) if gave_up => given_up.push(blocking.give_up(connection)),
         Some(blocking) => blocking.finish(),
         None => {}
     }
