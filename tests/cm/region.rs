@@ -148,8 +148,9 @@ fn a_region_for_reading_cannot_be_written() -> Result<()> {
 }
 
 fn a_region_for_writing_cannot_be_read() -> Result<()> {
-    if device()?.name().starts_with("siw") {
-        return skip("kernel siw does not check the permission to read");
+    // The kernel of scripts/rdma-vm is new enough.
+    if device()?.name().starts_with("siw") && std::env::var_os("RDMA_SIW_ADDR").is_none() {
+        return skip("siw in older kernels does not check the permission to read");
     }
     let (mut client, server) = pair(&Config::default(), 0, 0)?;
     let region = secret(&server, Access::WRITE)?;

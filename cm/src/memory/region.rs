@@ -17,7 +17,7 @@ use crate::{Buffer, Domain, Error, RemoteSlice, Result, raw};
 pub struct Access(u8);
 
 impl Access {
-    /// RDMA Reads. Kernel siw allows them on any memory whose key the peer has.
+    /// RDMA Reads. siw in older kernels allows them on any memory whose key the peer has.
     pub const READ: Self = Self(1);
     /// RDMA Writes.
     pub const WRITE: Self = Self(2);
