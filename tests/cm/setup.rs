@@ -1,5 +1,7 @@
 //! Connecting, accepting and rejecting.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -10,6 +12,7 @@ use crate::fixtures::{MOMENT, exchange, expect, pattern, scaled};
 
 harness::tests![
     a_client_can_send_the_instant_it_is_connected,
+    a_frame_that_siw_overlooks_is_delivered,
     a_server_can_speak_first,
     private_data_up_to_the_limit_crosses_both_ways,
     private_data_past_the_limit_is_an_error_that_states_it,
@@ -59,6 +62,32 @@ fn a_client_can_send_the_instant_it_is_connected() -> Result<()> {
         client.join().unwrap()?;
     }
     Ok(())
+}
+
+/// A frame that comes before the accept is overlooked just as one that comes during it.
+fn a_frame_that_siw_overlooks_is_delivered() -> Result<()> {
+    const REQUEST: &[u8] = b"MPA ID Req Frame\x10\x02\0\x04\0\x10\0\x10";
+    const PING: &[u8] = b"\0\x16\x41\x43\0\0\0\0\0\0\0\0\0\0\0\x01\0\0\0\0ping\0\0\0\0";
+    if !harness::device()?.name().starts_with("siw") {
+        return harness::skip("only siw overlooks a frame");
+    }
+    let listener = bind(&Config::default())?;
+    let mut socket = TcpStream::connect(listener.local_addr())?;
+    socket.set_nodelay(true)?;
+    socket.write_all(REQUEST)?;
+    let mut request = listener.get_request()?;
+    socket.write_all(PING)?;
+    request.post_recv(request.alloc(64)?)?;
+    let mut server = request.accept_nowait(&[])?;
+    let _client = thread::spawn(move || -> Result<_> {
+        let mut read = [0; 52];
+        socket.read_exact(&mut [0; REQUEST.len()])?;
+        socket.read_exact(&mut read)?;
+        let sink = &read[20..32];
+        socket.write_all(&[b"\0\x0e\xc1\x42", sink, &[0; 4]].concat())?;
+        Ok(socket)
+    });
+    expect(&mut server, b"ping")
 }
 
 fn a_server_can_speak_first() -> Result<()> {
