@@ -8,7 +8,9 @@ use anyhow::Context;
 use harness::{Result, assert_error, bind, eventually, pair, skip};
 use libloading::Library;
 use rdma_cm::raw::ibv_qp;
-use rdma_cm::{Config, Connector, Endpoint, Error, Interest, Status, Transport};
+use rdma_cm::{Config, Connector, Endpoint, Error, Interest, RecvHalf, Status, Transport};
+
+use crate::event_loop::Loop;
 
 harness::tests![
     private_data_leaves_the_retry_counts_at_their_defaults,
@@ -16,6 +18,8 @@ harness::tests![
     configured_values_reach_both_queue_pairs,
     running_out_of_receiver_retries_is_an_error_that_says_so,
     a_failed_send_ends_a_wait_that_is_not_for_sends,
+    a_receive_half_hears_of_a_send_that_failed_before_its_post,
+    a_failed_send_ends_a_loop_of_tries,
 ];
 
 /// `struct ibv_qp_attr`: its first field, and those from byte 128 on.
@@ -57,6 +61,20 @@ fn query(endpoint: &Endpoint) -> Result<Attributes> {
     };
     assert_eq!(code, 0);
     Ok(attributes)
+}
+
+fn await_failure(endpoint: &Endpoint) -> Result<()> {
+    const IBV_QPS_ERR: u32 = 6;
+    eventually(|| Ok(query(endpoint)?.state == IBV_QPS_ERR))
+}
+
+/// A client whose send has failed on the device, which it has not yet noticed, and its server.
+fn after_a_failed_send(config: Config) -> Result<(Endpoint, Endpoint)> {
+    require_retries()?;
+    let (mut client, server) = pair(&config.rnr_retry_count(1), 0, 0)?;
+    client.send(b"no receive")?;
+    await_failure(&client)?;
+    Ok((client, server))
 }
 
 fn private_data_leaves_the_retry_counts_at_their_defaults() -> Result<()> {
@@ -121,13 +139,12 @@ fn running_out_of_receiver_retries_is_an_error_that_says_so() -> Result<()> {
 }
 
 fn a_failed_send_ends_a_wait_that_is_not_for_sends() -> Result<()> {
-    const IBV_QPS_ERR: u32 = 6;
     type Form = fn(Endpoint) -> Result<Error>;
     let forms: [Form; 4] = [
         |mut whole| Ok(whole.wait(Interest::NONE, None).unwrap_err()),
         |mut whole| Ok(whole.wait(Interest::RECV, None).unwrap_err()),
         |mut whole| {
-            eventually(|| Ok(query(&whole)?.state == IBV_QPS_ERR))?;
+            await_failure(&whole)?;
             whole.post_recv(whole.alloc(1)?)?;
             Ok(whole.get_recv_completion().unwrap_err())
         },
@@ -155,5 +172,47 @@ fn a_failed_send_ends_a_wait_that_is_not_for_sends() -> Result<()> {
             }
         );
     }
+    Ok(())
+}
+
+/// rxe never flushes a receive that is posted after the failure.
+fn a_receive_half_hears_of_a_send_that_failed_before_its_post() -> Result<()> {
+    type Form = fn(&mut RecvHalf) -> Result<()>;
+    let post: Form = |half| Ok(half.post_recv(half.alloc(1)?).map(drop)?);
+    let forms: [(bool, Form); 4] = [
+        (false, |half| Ok(half.get_recv_completion().map(drop)?)),
+        (false, |half| {
+            eventually(|| Ok(half.try_get_recv_completion()?.is_some()))
+        }),
+        (false, |half| {
+            Ok(Loop::edge(half.as_fd()?)?.until_error(|| half.prepare_to_wait())?)
+        }),
+        (true, |half| {
+            Loop::level(half.as_fd()?)?.sleep();
+            Ok(half.get_recv_completion().map(drop)?)
+        }),
+    ];
+    for (prepares_first, form) in forms {
+        let (client, _server) = after_a_failed_send(Config::default())?;
+        let (_sender, mut receiver) = client.split();
+        assert!(!prepares_first || receiver.prepare_to_wait()?);
+        post(&mut receiver)?;
+        let error = form(&mut receiver).unwrap_err();
+        assert!(
+            matches!(error.downcast_ref(), Some(Error::Failed { .. })),
+            "{error}"
+        );
+    }
+    Ok(())
+}
+
+fn a_failed_send_ends_a_loop_of_tries() -> Result<()> {
+    let (mut client, _server) = after_a_failed_send(Config::default())?;
+    client.post_recv(client.alloc(1)?)?;
+    let error = eventually(|| Ok(client.try_get_recv_completion()?.is_some())).unwrap_err();
+    assert!(
+        matches!(error.downcast_ref(), Some(Error::Failed { .. })),
+        "{error}"
+    );
     Ok(())
 }

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use super::{Connection, RecvHalf, SendHalf};
+use super::{RecvHalf, SendHalf};
 use crate::provider::Operation;
-use crate::queue::{Readiness, RecvQueue, SendQueue, Sink};
+use crate::queue::{Connection, Readiness, RecvQueue, SendQueue, Sink};
 use crate::wait::{Goal, Queues, Waiter};
 use crate::{
     Buffer, Config, Error, Interest, Payload, PostError, RecvCompletion, RemoteSlice, Result,

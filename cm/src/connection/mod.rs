@@ -10,11 +10,7 @@ mod send_methods;
 mod calls;
 mod endpoint;
 mod halves;
-#[allow(unsafe_code)]
-mod shortcut;
-mod state;
 mod steps;
 
 pub use endpoint::Endpoint;
 pub use halves::{RecvHalf, SendHalf};
-pub(crate) use state::{Connection, FLUSH_BOUND};

@@ -60,6 +60,9 @@ pub struct Capabilities {
     pub(crate) detects_silence: bool,
     /// The device is software that transmits from kernel threads, which need a core: rxe.
     pub(crate) runs_in_kernel_threads: bool,
+    /// A receive that is posted after the queue pair has failed is never flushed, and no event
+    /// reports the failure: rxe.
+    pub(crate) strands_receives: bool,
     /// [`Link::connect`](super::Link::connect) can block for as long as a TCP connect.
     pub(crate) connect_blocks: bool,
 }

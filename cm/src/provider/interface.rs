@@ -194,6 +194,10 @@ pub(crate) trait Link: Send + Sync {
         false
     }
 
+    /// Flushes both queues again if the queue pair has failed: see
+    /// [`Capabilities::strands_receives`].
+    fn flush_if_failed(&self) {}
+
     /// After `disconnect`: blocks for up to `limit`, until the process could exit without
     /// losing a byte whose send has completed. False if it gave up.
     fn linger(&self, _limit: Duration) -> bool {

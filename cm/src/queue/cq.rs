@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::connection::Connection;
+use super::Connection;
 use crate::provider::{Queue, WorkCompletion};
 use crate::wait::Arm;
 use crate::{Error, QueueStats, Result};

@@ -1,6 +1,7 @@
 //! The send and receive queues: they count requests, and own memory while a device has it.
 
 mod completion;
+mod connection;
 mod cq;
 mod keepalive;
 mod ledger;
@@ -15,10 +16,13 @@ mod ring;
 mod send;
 #[allow(unsafe_code)]
 mod shared;
+#[allow(unsafe_code)]
+mod shortcut;
 mod sink;
 mod stats;
 
 pub use completion::{RecvCompletion, SendCompletion, WorkId};
+pub(crate) use connection::Connection;
 pub(crate) use cq::{CompletionQueue, Readiness};
 pub(crate) use keepalive::next_check;
 pub use payload::Payload;

@@ -2,8 +2,8 @@
 
 use std::{fmt, io};
 
+use super::Connection;
 use crate::Error;
-use crate::connection::Connection;
 use crate::provider::PostFailure;
 
 /// Why a post failed, together with what was to be posted. `?` turns it into an [`Error`].

@@ -6,10 +6,10 @@
 use std::sync::{Arc, mpsc};
 use std::thread;
 
-use crate::connection::Connection;
 use crate::error::{During, Result};
 use crate::os::without_signals;
 use crate::provider::Options;
+use crate::queue::Connection;
 
 /// The thread lives until this is dropped, which never blocks.
 pub(super) struct BlockingConnect {

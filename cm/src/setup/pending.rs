@@ -3,11 +3,10 @@
 use std::sync::OnceLock;
 use std::time::Instant;
 
-use crate::connection::Connection;
 use crate::error::within;
 use crate::os::{ProcessBound, get_or_try_init};
 use crate::provider::{Link, QueueOptions, Sources};
-use crate::queue::{RESERVED_SLOTS, Sink};
+use crate::queue::{Connection, RESERVED_SLOTS, Sink};
 use crate::wait::sleep;
 use crate::{Canceller, Config, Device, Domain, Endpoint, Error, PostError, Result, WorkId};
 

@@ -9,8 +9,8 @@ use bytes::Bytes;
 use super::pending::{Pending, await_established};
 #[cfg(doc)]
 use crate::Error;
-use crate::connection::Connection;
 use crate::error::within;
+use crate::queue::Connection;
 use crate::queue::Sink;
 use crate::{Buffer, Config, Device, Domain, Endpoint, PostError, Result, WorkId};
 

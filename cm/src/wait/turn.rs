@@ -62,22 +62,22 @@ impl Queues<'_> {
     ///
     /// On InfiniBand and RoCE such a failure raises no event. It only flushes the receives, and on
     /// rxe only those that were posted before it.
-    fn guard_sends(&mut self, interest: Interest) -> bool {
+    pub(super) fn guard_sends(&mut self, interest: Interest) -> bool {
+        if let (None, Some(recv)) = (&self.send, &mut self.recv) {
+            recv.ensure_flush();
+        }
         let connection = &self.waiter.connection;
         let Some(send) = self.send.as_mut().filter(|_| !interest.send) else {
             return false;
         };
-        // A solicited-only queue sleeps through its flush.
-        if connection.solicited_only {
-            return true;
-        }
-        if connection.domain.device().transport() == Transport::Iwarp {
-            return false;
-        }
-        if send.in_flight() > 0 {
+        let unreported = connection.domain.device().transport() != Transport::Iwarp;
+        if unreported && send.in_flight() > 0 {
             send.harvest();
         }
-        !(interest.recv && self.recv.as_ref().is_some_and(|recv| recv.expects_any()))
+        let would_flush =
+            interest.recv && self.recv.as_ref().is_some_and(|recv| recv.expects_any());
+        // A solicited-only queue sleeps through its flush.
+        connection.solicited_only || unreported && !would_flush
     }
 }
 

@@ -7,8 +7,7 @@ use std::time::{Duration, Instant};
 use super::descriptor::Descriptor;
 use super::spin::Spinner;
 use super::{Goal, SpinPolicy};
-use crate::connection::Connection;
-use crate::queue::{Readiness, RecvQueue, SendQueue, next_check};
+use crate::queue::{Connection, Readiness, RecvQueue, SendQueue, next_check};
 use crate::{Canceller, Config, Error, Interest, Result};
 
 /// How often a caller that never sleeps pays a system call to learn whether the peer has left.
@@ -140,7 +139,11 @@ impl Queues<'_> {
         }
         let connection = &self.waiter.connection;
         let ending = connection.has_ended();
-        match self.check_state(now) | self.run_timers(now) | ending {
+        let checked = self.check_state(now);
+        if checked && goal.interest().recv {
+            self.guard_sends(goal.interest());
+        }
+        match checked | self.run_timers(now) | ending {
             true => self.poll(goal),
             false => Ok(Interest::NONE),
         }

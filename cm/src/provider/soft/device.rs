@@ -23,6 +23,7 @@ pub(super) const CAPABILITIES: Capabilities = Capabilities {
     read_sink_is_remote: false,
     detects_silence: true,
     runs_in_kernel_threads: false,
+    strands_receives: false,
     connect_blocks: false,
 };
 

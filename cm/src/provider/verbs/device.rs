@@ -162,6 +162,7 @@ fn capabilities(
         read_sink_is_remote: iwarp && !is_siw,
         detects_silence: false,
         runs_in_kernel_threads: device.vendor_id == RXE_VENDOR,
+        strands_receives: device.vendor_id == RXE_VENDOR,
         connect_blocks: iwarp,
     }
 }

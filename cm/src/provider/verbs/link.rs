@@ -277,6 +277,15 @@ impl provider::Link for Link {
         })
     }
 
+    fn flush_if_failed(&self) {
+        if let Err(error) = self.queues().flush_if_failed() {
+            log::debug!(
+                "cannot inspect the queue pair to {}: {error}",
+                self.peer_addr()
+            );
+        }
+    }
+
     fn queue_pair(&self) -> Option<Arc<QueuePair>> {
         self.queues.clone()
     }

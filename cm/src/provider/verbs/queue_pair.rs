@@ -182,6 +182,20 @@ impl QueuePair {
         self.modify(attributes, sys::ibv_qp_attr_mask::IBV_QP_STATE.0 as c_int)
     }
 
+    pub(super) fn flush_if_failed(&self) -> io::Result<()> {
+        let (mut now, mut initial) = (sys::ibv_qp_attr::zeroed(), sys::ibv_qp_init_attr::zeroed());
+        let (qp, mask) = (
+            self.qp.as_ptr(),
+            sys::ibv_qp_attr_mask::IBV_QP_STATE.0 as c_int,
+        );
+        // SAFETY: the queue pair is alive, and both results outlive the call.
+        error_number(unsafe { sys::ibv_query_qp(qp, &mut now, mask, &mut initial) })?;
+        match now.qp_state {
+            IBV_QPS_ERR => self.flush(),
+            _ => Ok(()),
+        }
+    }
+
     fn modify(&self, mut attributes: sys::ibv_qp_attr, mask: c_int) -> io::Result<()> {
         // SAFETY: the queue pair is alive, and `attributes` outlives the call.
         error_number(unsafe { sys::ibv_modify_qp(self.qp.as_ptr(), &mut attributes, mask) })

@@ -8,10 +8,10 @@ use std::mem;
 use std::sync::Arc;
 
 use super::CompletionQueue;
+use super::Connection;
 use super::keepalive::Keepalive;
 use super::ledger::Ledger;
 use super::payload::{Held, Sealed};
-use crate::connection::Connection;
 use crate::error::within;
 use crate::provider::{Operation, PostFailure, Posted, Queue, Segment, SendRequest};
 use crate::{Buffer, Error, PostError, Result, Route, WorkId};

@@ -13,7 +13,7 @@ use crate::provider::{self, Event, Link, Options, QueueLimits};
 use crate::{Config, Domain, Error, Result, Route, SharedReceiveQueue, Status, Transport};
 
 /// How long after the end a queue waits for its flush. siw may never flush.
-pub(crate) const FLUSH_BOUND: Duration = Duration::from_millis(250);
+pub(super) const FLUSH_BOUND: Duration = Duration::from_millis(250);
 
 pub(crate) struct Connection {
     pub shortcut: Shortcut,
