@@ -1,4 +1,7 @@
 //! An established connection, whole or in halves.
+//!
+//! An optimised build compiles the commonest posts and completions into their callers. A call
+//! would add two thirds to our instructions, mostly in moving results through memory.
 
 #[macro_use]
 mod common_methods;

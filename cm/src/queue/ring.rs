@@ -45,6 +45,11 @@ impl<T> Ring<T> {
         self.head == self.tail
     }
 
+    #[inline]
+    pub fn is_oldest(&self, number: u64) -> bool {
+        number == self.head && number != self.tail
+    }
+
     /// The value is made only once there is room, so that it is built in place.
     #[inline(always)]
     pub fn push(&mut self, value: impl FnOnce() -> T) {

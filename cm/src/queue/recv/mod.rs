@@ -24,8 +24,8 @@ pub(crate) struct RecvQueue {
     /// For datagrams: where each posted receive's header goes, and buffers free for that.
     headers: VecDeque<Buffer>,
     spare_headers: Vec<Buffer>,
-    /// What `is_plain` says: a receive is one buffer in `posted`, and nothing else.
-    plain: bool,
+    /// `depth` while each receive is one buffer in `posted` and nothing else, and otherwise 0.
+    plain_depth: u64,
     /// Receives below this number were posted before any failure of the queue pair.
     sure_to_flush: u64,
     /// The caller may post once more and then sleep, without asking us.
@@ -35,7 +35,7 @@ pub(crate) struct RecvQueue {
 impl RecvQueue {
     pub fn new(connection: Arc<Connection>, depth: u32) -> Self {
         let mut queue = Self {
-            plain: false,
+            plain_depth: 0,
             cq: CompletionQueue::new(connection, Queue::Recv),
             posted: Ring::default(),
             scattered: VecDeque::new(),
@@ -46,14 +46,15 @@ impl RecvQueue {
             headers: VecDeque::new(),
             spare_headers: Vec::new(),
         };
-        queue.plain = queue.is_plain();
+        queue.update_plain_depth();
         queue
     }
 
-    fn is_plain(&self) -> bool {
+    fn update_plain_depth(&mut self) {
         let connection = &self.cq.connection;
         let unusual = connection.datagram || connection.shared_queue.is_some();
-        !unusual && self.scattered.is_empty() && !self.check_next_post
+        let plain = !unusual && self.scattered.is_empty() && !self.check_next_post;
+        self.plain_depth = if plain { self.depth } else { 0 };
     }
 
     /// Whether a wait could ever end with a message.
@@ -65,8 +66,7 @@ impl RecvQueue {
     #[inline(always)]
     pub fn post_one(&mut self, buffer: Buffer) -> Result<WorkId, PostError<Buffer>> {
         let connection = &*self.cq.connection;
-        let usual = self.plain
-            && self.posted.len() < self.depth
+        let usual = self.posted.len() < self.plain_depth
             && *buffer.domain() == connection.domain
             && (1..=Domain::MAX_BUFFER_SIZE).contains(&buffer.capacity());
         if !usual {
@@ -141,7 +141,7 @@ impl RecvQueue {
                 if mem::take(&mut queue.check_next_post) {
                     queue.ensure_flush();
                 }
-                queue.plain = queue.is_plain();
+                queue.update_plain_depth();
             }),
             Err(error) => Err(PostError::new(error, sink)),
         }
@@ -185,7 +185,8 @@ impl RecvQueue {
             return;
         }
         if self.posted.is_empty() {
-            (self.check_next_post, self.plain) = (true, false);
+            self.check_next_post = true;
+            self.update_plain_depth();
         } else {
             self.sure_to_flush = self.posted.tail();
             connection.link().flush_if_failed();

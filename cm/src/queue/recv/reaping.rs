@@ -16,10 +16,7 @@ impl RecvQueue {
             return self.cq.emptiness();
         }
         let next = self.cq.front();
-        match next.status == Status::SUCCESS
-            && next.id == self.posted.head()
-            && !self.posted.is_empty()
-        {
+        match next.status == Status::SUCCESS && self.posted.is_oldest(next.id) {
             true => Readiness::Ready,
             false => self.examine(),
         }
@@ -34,7 +31,7 @@ impl RecvQueue {
             None => self
                 .posted
                 .oldest()
-                .filter(|_| id == self.posted.head())
+                .filter(|_| self.posted.is_oldest(id))
                 .map(|first| {
                     let more = self.scattered.front().filter(|(owner, _)| *owner == id);
                     more.iter()
@@ -71,7 +68,7 @@ impl RecvQueue {
     /// Takes the completion that `poll` has just found.
     #[inline(always)]
     pub fn take(&mut self) -> RecvCompletion {
-        let taken = match self.plain {
+        let taken = match self.plain_depth > 0 {
             true => Taken {
                 id: self.posted.head(),
                 buffer: self.posted.take_oldest(),
@@ -128,7 +125,7 @@ impl RecvQueue {
             Some(&(owner, _)) if owner == id => self.scattered.pop_front()?.1,
             _ => Vec::new(),
         };
-        self.plain = self.is_plain();
+        self.update_plain_depth();
         Some(Sink { first, more })
     }
 

@@ -85,19 +85,24 @@ impl SendQueue {
         let operation = Operation::Send { immediate: None };
         // SAFETY: `admit` found room. The bytes are inline, or in a copy that the ledger keeps.
         let outcome = unsafe { self.submit(operation, &[segment], flags, None) };
-        Ok(self.settle(outcome, copy, move |queue, copy| {
-            if let Some(copy) = copy {
-                queue.copied = (queue.copied.0 + 1, queue.copied.1 + copied);
-                queue.unsignalled.1 += copied;
-                queue.ledger.keep_ours(signalled, Ours::Copy(copy));
-            } else if milestone {
-                (queue.inlined, queue.milestones) = (0, queue.milestones + 1);
-                queue.ledger.keep_ours(true, Ours::Milestone);
-            } else if signalled {
-                queue.ledger.keep_ours(true, Ours::Inline);
-            }
-            queue.record(signalled, length);
-        })?)
+        Ok(self.settle(
+            outcome,
+            copy,
+            #[inline(always)]
+            move |queue, copy| {
+                if let Some(copy) = copy {
+                    queue.copied = (queue.copied.0 + 1, queue.copied.1 + copied);
+                    queue.unsignalled.1 += copied;
+                    queue.ledger.keep_ours(signalled, Ours::Copy(copy));
+                } else if milestone {
+                    (queue.inlined, queue.milestones) = (0, queue.milestones + 1);
+                    queue.ledger.keep_ours(true, Ours::Milestone);
+                } else if signalled {
+                    queue.ledger.keep_ours(true, Ours::Inline);
+                }
+                queue.record(signalled, length);
+            },
+        )?)
     }
 
     fn copy(&mut self, bytes: &[u8]) -> Result<Buffer> {
