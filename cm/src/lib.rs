@@ -73,6 +73,22 @@
 #[cfg(not(target_os = "linux"))]
 compile_error!("rdma-cm needs Linux");
 
+/// The hidden start of an example: two endpoints, each with a receive of 4 KiB posted.
+macro_rules! connected {
+    ($($settings:tt)*) => {
+        concat!("# let config = rdma_cm::Config::default()", stringify!($($settings)*), ";
+# let config = config.provider(rdma_cm::Provider::Soft);
+# let listener = rdma_cm::Listener::bind(\"127.0.0.1:0\", &config)?;
+# let mut connector = rdma_cm::Connector::resolve(listener.local_addr(), &config)?;
+# connector.post_recv(connector.alloc(4096)?)?;
+# let client = std::thread::spawn(|| connector.connect());
+# let mut request = listener.get_request()?;
+# request.post_recv(request.alloc(4096)?)?;
+# let mut server = request.accept()?;
+# let mut client = client.join().unwrap()?;")
+    };
+}
+
 mod config;
 mod connection;
 mod device;

@@ -44,7 +44,9 @@ fn write_fails(client: &mut Endpoint, to: RemoteSlice) -> Result<()> {
 const BOTH_FAIL: [Attempt; 2] = [read_fails, write_fails];
 
 fn copies_in_and_out_stay_within_it() -> Result<()> {
-    let mut region = new_domain()?.region(6, Access::READ)?;
+    let domain = new_domain()?;
+    let mut region = domain.region(6, Access::READ)?;
+    assert_eq!(*region.domain(), domain);
     assert_eq!((region.len(), region.remote().len()), (6, 6));
     region.write_at(2, b"ab")?;
     region.write_at(6, b"")?;

@@ -31,7 +31,7 @@ impl Server {
         require("shared receive queues", |can| can.shared_receive_queues)?;
         let queue = SharedReceiveQueue::new(&new_domain()?, depth)?;
         for _ in 0..depth {
-            queue.post_recv(queue.domain().alloc(SIZE)?)?;
+            queue.post_recv(queue.alloc(SIZE)?)?;
         }
         let listener = bind(&Config::default().shared_receive_queue(&queue))?;
         Ok(Self { queue, listener })
@@ -74,7 +74,7 @@ fn each_message_completes_on_its_own_connection() -> Result<()> {
 
 fn a_full_queue_and_a_foreign_buffer_are_refused() -> Result<()> {
     let Server { queue, .. } = Server::new(3)?;
-    let full = queue.post_recv(queue.domain().alloc(SIZE)?);
+    let full = queue.post_recv(queue.alloc(SIZE)?);
     let full = full.expect_err("it took a fourth");
     assert!(matches!(full.error, Error::QueueFull) && full.buffer.is_some());
 

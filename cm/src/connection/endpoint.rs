@@ -24,6 +24,19 @@ use crate::{
 ///
 /// When the peer leaves, a request fails or this side disconnects, sending stops at once. Each
 /// queue first hands out the completions that it already has, and from then on returns the cause.
+///
+/// ```
+#[doc = connected!()]
+/// client.send(b"goodbye")?;
+/// client.disconnect()?;
+///
+/// let message = server.get_recv_completion()?;
+/// assert_eq!(message.data(), b"goodbye");
+/// server.post_recv(message.into_buffer())?;
+/// let end = server.get_recv_completion().unwrap_err();
+/// assert!(matches!(end, rdma_cm::Error::Disconnected));
+/// # Ok::<(), rdma_cm::Error>(())
+/// ```
 #[doc(alias(
     "rdma_cm_id",
     "ibv_qp",
@@ -119,6 +132,7 @@ impl Endpoint {
     /// The connection lasts until both halves are dropped, or one of them ends it.
     ///
     /// On the soft provider this takes a descriptor. If there is none, both halves report that.
+    #[must_use = "dropping both halves ends the connection"]
     pub fn split(self) -> (SendHalf, RecvHalf) {
         super::halves::split(self.into_parts())
     }

@@ -74,9 +74,21 @@ macro_rules! half_wait_methods {
     };
 }
 
-/// The sending half of an [`Endpoint`](crate::Endpoint).
+/// The sending half of an [`Endpoint`](crate::Endpoint), from [`split`](crate::Endpoint::split).
 ///
 /// Dropping it gives posted sends up to [`Config::linger`](crate::Config::linger) to finish.
+///
+/// ```
+#[doc = connected!()]
+/// let (mut sender, mut receiver) = client.split();
+/// let listening = std::thread::spawn(move || receiver.get_recv_completion());
+/// sender.send(b"ping")?;
+///
+/// let request = server.get_recv_completion()?;
+/// server.send(request.data())?;
+/// assert_eq!(listening.join().unwrap()?.data(), b"ping");
+/// # Ok::<(), rdma_cm::Error>(())
+/// ```
 pub struct SendHalf {
     waiter: Waiter,
     queue: Custody,
@@ -120,7 +132,9 @@ impl Drop for SendHalf {
     }
 }
 
-/// The receiving half of an [`Endpoint`](crate::Endpoint).
+/// The receiving half of an [`Endpoint`](crate::Endpoint): see [`SendHalf`] for an example.
+///
+/// Whichever half is dropped last ends the connection.
 pub struct RecvHalf {
     waiter: Waiter,
     queue: Box<RecvQueue>,

@@ -13,13 +13,13 @@ macro_rules! recv_methods {
         ///
         /// [`Error::QueueFull`], [`Error::InvalidInput`] for another domain's buffer, or the
         /// connection's final error. The error holds the buffer.
-        #[inline]
+        #[cfg_attr(not(debug_assertions), inline(always))]
         #[doc(alias("rdma_post_recv", "ibv_post_recv"))]
         pub fn post_recv(&mut self, buffer: Buffer) -> Result<WorkId, PostError<Buffer>> {
             self.recv_queue().post_one(buffer)
         }
 
-        /// Posts one receive that fills `buffers` in turn.
+        /// Posts one receive that fills `buffers` in turn. Never blocks.
         ///
         /// # Errors
         ///
@@ -42,7 +42,7 @@ macro_rules! recv_methods {
         ///   before it has been returned, and on every call from then on.
         /// - [`Error::NothingPosted`] if no receive is posted.
         /// - [`Error::Cancelled`] while the [canceller](Self::canceller) is set.
-        #[inline]
+        #[cfg_attr(not(debug_assertions), inline(always))]
         #[doc(alias = "rdma_get_recv_comp")]
         pub fn get_recv_completion(&mut self) -> Result<RecvCompletion> {
             self.await_receive(None)?;
@@ -55,7 +55,7 @@ macro_rules! recv_methods {
         ///
         /// As [`get_recv_completion`](Self::get_recv_completion), and [`Error::TimedOut`], after
         /// which the receive is still posted.
-        #[inline]
+        #[cfg_attr(not(debug_assertions), inline(always))]
         pub fn get_recv_completion_timeout(&mut self, timeout: Duration) -> Result<RecvCompletion> {
             self.await_receive(Some(timeout))?;
             Ok(self.recv_queue().take())
@@ -66,7 +66,7 @@ macro_rules! recv_methods {
         /// # Errors
         ///
         /// The connection's final error. A loop of these notices the peer leaving within 10 ms.
-        #[inline(always)]
+        #[cfg_attr(not(debug_assertions), inline(always))]
         #[doc(alias = "ibv_poll_cq")]
         pub fn try_get_recv_completion(&mut self) -> Result<Option<RecvCompletion>> {
             let found = self.recv_queue().poll();

@@ -18,7 +18,7 @@ macro_rules! send_methods {
         /// - [`Error::Cancelled`] if it has to wait while the [canceller](Self::canceller) is set.
         ///
         /// After an error nothing has been sent.
-        #[inline]
+        #[cfg_attr(not(debug_assertions), inline(always))]
         #[doc(alias = "IBV_SEND_INLINE")]
         pub fn send(&mut self, bytes: &[u8]) -> Result<()> {
             self.send_within(bytes, None)
@@ -42,7 +42,7 @@ macro_rules! send_methods {
         /// # Errors
         ///
         /// As `send`. After [`Error::QueueFull`], [`Interest::SEND`] tells when to try again.
-        #[inline]
+        #[cfg_attr(not(debug_assertions), inline(always))]
         pub fn try_send(&mut self, bytes: &[u8]) -> Result<()> {
             let result = self.send_queue().try_send(bytes);
             match result {
@@ -66,7 +66,7 @@ macro_rules! send_methods {
         /// [`Error::QueueFull`], [`Error::TooLarge`], [`Error::InvalidInput`] for another
         /// domain's buffer, or the connection's error once it has ended. The error holds the
         /// payload.
-        #[inline]
+        #[cfg_attr(not(debug_assertions), inline(always))]
         #[doc(alias("rdma_post_send", "rdma_post_sendv", "ibv_post_send"))]
         pub fn post_send<P: Payload>(&mut self, payload: P) -> Result<WorkId, PostError<P>> {
             self.send_queue().post_send(payload, SendOptions::default())
@@ -87,6 +87,7 @@ macro_rules! send_methods {
         }
 
         /// Posts an RDMA Write of `payload` to the start of `to`. The peer's program is not told.
+        /// Never waits for the peer.
         ///
         /// # Errors
         ///
@@ -115,7 +116,8 @@ macro_rules! send_methods {
             self.send_queue().post_write(payload, to, options)
         }
 
-        /// Posts an RDMA Read of all of `from`, which replaces the content of `buffer`.
+        /// Posts an RDMA Read of all of `from`, which replaces the content of `buffer`. Never waits
+        /// for the peer.
         ///
         /// Read at least one byte unless the peer's device
         /// [answers empty Reads](crate::Capabilities::answers_empty_reads).
@@ -135,7 +137,8 @@ macro_rules! send_methods {
         }
 
         /// Posts an atomic that stores `new` in the first 8 bytes of `at` if they hold `expected`.
-        /// The completion has the [previous value](SendCompletion::previous_value).
+        /// The completion has the [previous value](SendCompletion::previous_value). Never waits
+        /// for the peer.
         ///
         /// # Errors
         ///
@@ -152,7 +155,8 @@ macro_rules! send_methods {
                 .post_atomic(at, |at| Operation::CompareSwap { at, expected, new })
         }
 
-        /// Posts an atomic that adds `add`, wrapping, to the first 8 bytes of `at`.
+        /// Posts an atomic that adds `add`, wrapping, to the first 8 bytes of `at`. Never waits
+        /// for the peer.
         ///
         /// # Errors
         ///
@@ -172,7 +176,7 @@ macro_rules! send_methods {
         ///   before it has been returned, and on every call from then on.
         /// - [`Error::NothingPosted`] if nothing is posted. [`send`](Self::send) does not count.
         /// - [`Error::Cancelled`] while the [canceller](Self::canceller) is set.
-        #[inline]
+        #[cfg_attr(not(debug_assertions), inline(always))]
         #[doc(alias = "rdma_get_send_comp")]
         pub fn get_send_completion(&mut self) -> Result<SendCompletion> {
             self.await_send(None)?;
@@ -185,7 +189,7 @@ macro_rules! send_methods {
         ///
         /// As [`get_send_completion`](Self::get_send_completion), and [`Error::TimedOut`], after
         /// which the request is still posted.
-        #[inline]
+        #[cfg_attr(not(debug_assertions), inline(always))]
         pub fn get_send_completion_timeout(&mut self, timeout: Duration) -> Result<SendCompletion> {
             self.await_send(Some(timeout))?;
             Ok(self.send_queue().take())
@@ -196,7 +200,7 @@ macro_rules! send_methods {
         /// # Errors
         ///
         /// The connection's final error. A loop of these notices the peer leaving within 10 ms.
-        #[inline]
+        #[cfg_attr(not(debug_assertions), inline(always))]
         pub fn try_get_send_completion(&mut self) -> Result<Option<SendCompletion>> {
             let found = self.send_queue().poll();
             let ready = found == Readiness::Ready

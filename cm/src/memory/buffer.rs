@@ -16,8 +16,22 @@ use crate::{Domain, Result, SharedBuffer, raw};
 /// Registered memory with a length and a fixed capacity, like a `Vec<u8>` that cannot grow.
 ///
 /// A send takes the bytes up to the length; a receive or a Read fills the capacity and sets the
-/// length. Posting moves the buffer into the queue, and its completion hands it back, so it
-/// cannot be touched while the device has it:
+/// length.
+///
+/// ```
+#[doc = connected!()]
+/// use rdma_cm::BufMut;
+///
+/// let mut buffer = client.alloc(64)?;
+/// buffer.put_u16(4);
+/// buffer.extend_from_slice(b"ping")?;
+/// assert_eq!((buffer.len(), buffer.capacity()), (6, 64));
+/// client.post_send(buffer)?;
+/// # Ok::<(), rdma_cm::Error>(())
+/// ```
+///
+/// Posting moves the buffer into the queue, and its completion hands it back, so it cannot be
+/// touched while the device has it:
 ///
 /// ```compile_fail,E0382
 /// # fn example(endpoint: &mut rdma_cm::Endpoint) -> rdma_cm::Result<()> {
@@ -114,6 +128,7 @@ impl Buffer {
     }
 
     /// Makes it read-only, so that it can be cloned, sliced and posted many times at once.
+    #[must_use = "dropping the result releases the memory"]
     pub fn freeze(self) -> SharedBuffer {
         SharedBuffer::new(self)
     }

@@ -20,6 +20,20 @@ use crate::{
 /// Each connection has its own unless [`Config::domain`](crate::Config::domain) shares one, so
 /// no key and no stale byte crosses between peers. A connection refuses another domain's memory.
 /// Clones refer to the same domain, which lives until its last buffer and connection are gone.
+///
+/// Registering memory enters the kernel and takes time in proportion to the size, but waits for no
+/// peer. The pool saves that for buffers:
+///
+/// ```
+#[doc = connected!()]
+/// let domain = client.domain().clone();
+/// let buffer = domain.alloc(1 << 20)?;
+/// drop(buffer);
+/// assert!(domain.pinned_bytes() >= 1 << 20);
+/// domain.trim();
+/// assert!(domain.pinned_bytes() < 1 << 20);
+/// # Ok::<(), rdma_cm::Error>(())
+/// ```
 #[derive(Clone)]
 #[doc(alias = "ibv_pd")]
 pub struct Domain(Arc<Inner>);
@@ -128,7 +142,7 @@ impl Domain {
         }
     }
 
-    /// Maps `length` zero bytes and opens them to this domain's peers.
+    /// Maps and registers `length` zero bytes, and opens them to this domain's peers.
     ///
     /// # Errors
     ///

@@ -1,7 +1,6 @@
 //! Memory that a peer can reach.
 
 use std::hint::black_box;
-use std::ops::BitOr;
 use std::sync::atomic::{Ordering, fence};
 use std::{fmt, ptr};
 
@@ -9,33 +8,7 @@ use super::block::Block;
 use super::pinned::Pinned;
 use super::shared::part_of;
 use crate::provider::{Permissions, Registration};
-use crate::{Buffer, Domain, Error, RemoteSlice, Result, raw};
-
-/// What a peer may do to a [`Region`]. Combine them with `|`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[doc(alias = "ibv_access_flags")]
-pub struct Access(u8);
-
-impl Access {
-    /// RDMA Reads. siw in older kernels allows them on any memory whose key the peer has.
-    pub const READ: Self = Self(1);
-    /// RDMA Writes.
-    pub const WRITE: Self = Self(2);
-    /// Compare-and-swap and fetch-and-add.
-    pub const ATOMIC: Self = Self(4);
-
-    fn allows(self, access: Self) -> bool {
-        self.0 & access.0 != 0
-    }
-}
-
-impl BitOr for Access {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
-}
+use crate::{Access, Buffer, Domain, Error, RemoteSlice, Result, raw};
 
 /// Memory that the peer can read or write without our program taking part.
 ///
@@ -56,6 +29,24 @@ impl BitOr for Access {
 ///
 /// A copy that overlaps the peer's access sees some mix of old and new bytes. Agree on turns
 /// with messages: a Send is delivered after the Writes that were posted before it.
+///
+/// ```
+#[doc = connected!()]
+/// use rdma_cm::Access;
+///
+/// let region = server.domain().region(4096, Access::WRITE)?;
+/// // A real server sends this over: see `RemoteSlice`.
+/// let target = region.remote();
+///
+/// client.post_write(client.domain().register(b"placed")?, target)?;
+/// client.send(b"written")?;
+///
+/// server.get_recv_completion()?;
+/// let mut bytes = [0; 6];
+/// region.read_at(0, &mut bytes)?;
+/// assert_eq!(&bytes, b"placed");
+/// # Ok::<(), rdma_cm::Error>(())
+/// ```
 #[doc(alias = "ibv_mr")]
 pub struct Region {
     pinned: Pinned,
@@ -64,15 +55,15 @@ pub struct Region {
 
 impl Region {
     pub(super) fn new(domain: &Domain, length: usize, access: Access) -> Result<Self> {
-        if access.allows(Access::ATOMIC) && !domain.device().capabilities().atomics {
+        if access.contains(Access::ATOMIC) && !domain.device().capabilities().atomics {
             return Err(Error::Unsupported("atomics"));
         }
         let permissions = Permissions {
             // Even for Reads alone: pages that are pinned read-only would miss our own writes.
             local_write: true,
-            remote_read: access.allows(Access::READ),
-            remote_write: access.allows(Access::WRITE),
-            remote_atomic: access.allows(Access::ATOMIC),
+            remote_read: access.contains(Access::READ),
+            remote_write: access.contains(Access::WRITE),
+            remote_atomic: access.contains(Access::ATOMIC),
         };
         let pinned = Pinned::map(domain.protection(), length, permissions)?;
         Ok(Self {
@@ -89,6 +80,11 @@ impl Region {
     /// Whether the length is 0.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+
+    /// The domain whose peers can reach it.
+    pub fn domain(&self) -> &Domain {
+        &self.domain
     }
 
     /// What the peer needs to reach it.

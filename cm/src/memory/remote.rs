@@ -12,6 +12,20 @@ use crate::{Error, Result};
 ///
 /// The peer takes it from [`Region::remote`](crate::Region::remote) and sends it over, as
 /// [`to_bytes`](Self::to_bytes) or in a format of its own.
+///
+/// ```
+#[doc = connected!()]
+/// use rdma_cm::{Access, RemoteSlice};
+///
+/// let mut region = server.domain().region(4096, Access::READ)?;
+/// region.write_at(100, b"fetch me")?;
+/// server.send(&region.remote().to_bytes())?;
+///
+/// let remote = RemoteSlice::from_bytes(client.get_recv_completion()?.data())?;
+/// client.post_read(client.alloc(8)?, remote.slice(100..108)?)?;
+/// assert_eq!(client.get_send_completion()?.data(), b"fetch me");
+/// # Ok::<(), rdma_cm::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct RemoteSlice {
     address: u64,
@@ -69,7 +83,8 @@ impl RemoteSlice {
     }
 
     /// Encodes it.
-    pub fn to_bytes(&self) -> [u8; Self::ENCODED_LEN] {
+    #[must_use]
+    pub fn to_bytes(self) -> [u8; Self::ENCODED_LEN] {
         let mut bytes = [0; Self::ENCODED_LEN];
         let mut rest = &mut bytes[..];
         rest.put_u64(self.address);

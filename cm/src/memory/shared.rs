@@ -12,6 +12,14 @@ use crate::{Buffer, Domain, Error, Result, raw};
 /// It comes from [`Buffer::freeze`] or [`Domain::register`]. Post a clone to keep reading it, or
 /// to send it on several connections of its domain at once.
 ///
+/// ```
+#[doc = connected!()]
+/// let file = client.domain().register(b"one, two".to_vec())?;
+/// client.post_send(file.slice(5..)?)?;
+/// assert_eq!(server.get_recv_completion()?.data(), &file[5..]);
+/// # Ok::<(), rdma_cm::Error>(())
+/// ```
+///
 /// A clone may be posted, so none can be written to:
 ///
 /// ```compile_fail,E0596

@@ -17,6 +17,19 @@ pub struct WorkId(pub(crate) u64);
 ///
 /// On InfiniBand and RoCE the peer's device has a completed Send or Write. On iWARP it has only
 /// been handed to TCP.
+///
+/// ```
+#[doc = connected!()]
+/// let mut buffer = client.alloc(64)?;
+/// buffer.extend_from_slice(b"ping")?;
+/// let id = client.post_send(buffer)?;
+///
+/// let sent = client.get_send_completion()?;
+/// assert_eq!(sent.id(), id);
+/// let mut buffer = sent.into_buffer().expect("it was posted with one");
+/// buffer.clear();
+/// # Ok::<(), rdma_cm::Error>(())
+/// ```
 #[doc(alias = "ibv_wc")]
 pub struct SendCompletion {
     pub(super) id: WorkId,
@@ -75,6 +88,18 @@ impl fmt::Debug for SendCompletion {
 }
 
 /// A message that arrived whole, in the buffer that was posted for it.
+///
+/// Dropping it releases the buffer, and leaves one receive fewer posted.
+///
+/// ```
+#[doc = connected!()]
+/// client.send(b"ping")?;
+///
+/// let message = server.get_recv_completion()?;
+/// assert_eq!(message.data(), b"ping");
+/// server.post_recv(message.into_buffer())?;
+/// # Ok::<(), rdma_cm::Error>(())
+/// ```
 #[doc(alias = "ibv_wc")]
 pub struct RecvCompletion {
     pub(super) id: WorkId,

@@ -7,6 +7,15 @@ use crate::{Buffer, Domain, Error, Result, SharedBuffer};
 
 /// The bytes of one Send or Write: a [`Buffer`] or a [`SharedBuffer`], or a `Vec` of either to
 /// gather up to [`Config::max_segments`](crate::Config::max_segments) parts into one message.
+///
+/// ```
+#[doc = connected!(.max_segments(2))]
+/// let header = client.domain().register(b"head, ")?;
+/// let body = client.domain().register(vec![7; 1000])?;
+/// client.post_send(vec![header, body])?;
+/// assert_eq!(server.get_recv_completion()?.byte_len(), 1006);
+/// # Ok::<(), rdma_cm::Error>(())
+/// ```
 #[expect(
     private_bounds,
     reason = "sealed: soundness rests on these few implementations"

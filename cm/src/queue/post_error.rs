@@ -7,6 +7,15 @@ use crate::Error;
 use crate::provider::PostFailure;
 
 /// Why a post failed, together with what was to be posted. `?` turns it into an [`Error`].
+///
+/// ```
+#[doc = connected!()]
+/// let foreign = server.alloc(64)?;
+/// let failure = client.post_recv(foreign).unwrap_err();
+/// assert!(matches!(failure.error, rdma_cm::Error::InvalidInput(_)));
+/// server.post_recv(failure.buffer.unwrap())?;
+/// # Ok::<(), rdma_cm::Error>(())
+/// ```
 pub struct PostError<B> {
     /// The cause.
     pub error: Error,

@@ -13,6 +13,15 @@ use crate::{Buffer, Domain, Error, Payload, PostError, RemoteSlice, Result, Work
 
 /// The way to one datagram endpoint, from
 /// [`Endpoint::route_to_sender`](crate::Endpoint::route_to_sender).
+///
+/// ```no_run
+/// # fn echo(endpoint: &mut rdma_cm::Endpoint) -> rdma_cm::Result<()> {
+/// let datagram = endpoint.get_recv_completion()?;
+/// let route = endpoint.route_to_sender(&datagram)?;
+/// let options = rdma_cm::SendOptions::default().route(&route);
+/// endpoint.post_send_with(datagram.into_buffer(), options)?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 #[doc(alias = "ibv_ah")]
 pub struct Route(Arc<(Arc<dyn provider::Route>, Domain)>);
@@ -25,7 +34,9 @@ impl Route {
     pub(crate) fn provider(&self, domain: &Domain) -> Result<&dyn provider::Route> {
         match self.0.1 == *domain {
             true => Ok(&*self.0.0),
-            false => Err(Error::invalid("the route belongs to another domain")),
+            false => Err(Error::invalid(
+                "the route belongs to another domain; get one from this endpoint's route_to_sender",
+            )),
         }
     }
 }
@@ -39,7 +50,13 @@ impl fmt::Debug for Route {
 /// Extras for one Send or Write.
 ///
 /// ```
-/// let options = rdma_cm::SendOptions::default().immediate(7).solicited();
+#[doc = connected!()]
+/// let mut options = rdma_cm::SendOptions::default().solicited();
+/// if client.device().capabilities().immediate_data {
+///     options = options.immediate(7);
+/// }
+/// client.post_send_with(client.alloc(0)?, options)?;
+/// # Ok::<(), rdma_cm::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
@@ -210,7 +227,7 @@ impl SendQueue {
         if self.cq.connection.can_read() == Some(false) {
             return Err(Error::invalid(
                 "this connection allows no Reads or atomics: our initiator_depth or the peer's \
-                 responder_resources is 0",
+                 responder_resources is 0; raise it in that side's Config",
             ));
         }
         Ok(start)

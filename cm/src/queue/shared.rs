@@ -23,6 +23,19 @@ use crate::{Buffer, Domain, Error, PostError, Result, WorkId};
 ///
 /// Kernel rxe never gives back a receive that it had half filled when its connection ended. That
 /// can happen only to a message of several packets, and leaves the queue one receive short.
+///
+/// It needs a device: the soft provider has none of these.
+///
+/// ```no_run
+/// # use rdma_cm::{Config, Domain, Listener, SharedReceiveQueue};
+/// let device = &rdma_cm::devices()?[0];
+/// let queue = SharedReceiveQueue::new(&Domain::new(device)?, 256)?;
+/// for _ in 0..queue.depth() {
+///     queue.post_recv(queue.alloc(4096)?)?;
+/// }
+/// let listener = Listener::bind("0.0.0.0:7471", &Config::default().shared_receive_queue(&queue))?;
+/// # Ok::<(), rdma_cm::Error>(())
+/// ```
 #[derive(Clone)]
 #[doc(alias("ibv_srq", "rdma_destroy_srq"))]
 pub struct SharedReceiveQueue(Arc<ProcessBound<Inner>>);
@@ -69,6 +82,15 @@ impl SharedReceiveQueue {
             domain: domain.clone(),
         };
         Ok(Self(Arc::new(ProcessBound::new(inner))))
+    }
+
+    /// Takes an empty buffer from the queue's domain: see [`Domain::alloc`].
+    ///
+    /// # Errors
+    ///
+    /// [`Error::MemoryLock`] past `ulimit -l`.
+    pub fn alloc(&self, capacity: usize) -> Result<Buffer> {
+        self.domain().alloc(capacity)
     }
 
     /// Posts `buffer` for the next message on any of the connections. It never blocks.

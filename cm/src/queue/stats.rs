@@ -1,6 +1,14 @@
 //! Counters.
 
 /// The counters of both queues, from [`Endpoint::stats`](crate::Endpoint::stats).
+///
+/// ```
+#[doc = connected!()]
+/// client.send(b"ping")?;
+/// let sent = client.stats().send;
+/// assert_eq!((sent.messages, sent.bytes), (1, 4));
+/// # Ok::<(), rdma_cm::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {

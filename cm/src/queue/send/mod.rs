@@ -226,16 +226,21 @@ impl SendQueue {
         };
         // SAFETY: `admit` found room, and the ledger keeps the memory and the route.
         let outcome = unsafe { self.submit(operation, segments, flags, route) };
-        self.settle(outcome, memory, move |queue, memory| {
-            queue.ledger.keep_users(|| Users {
-                kind,
-                memory: hold(memory),
-            });
-            if let Some(route) = route {
-                queue.ledger.keep_ours(false, Ours::Route(route.clone()));
-            }
-            queue.record(true, length);
-        })?;
+        self.settle(
+            outcome,
+            memory,
+            #[inline(always)]
+            move |queue, memory| {
+                queue.ledger.keep_users(|| Users {
+                    kind,
+                    memory: hold(memory),
+                });
+                if let Some(route) = route {
+                    queue.ledger.keep_ours(false, Ours::Route(route.clone()));
+                }
+                queue.record(true, length);
+            },
+        )?;
         Ok(WorkId(id))
     }
 
@@ -298,7 +303,8 @@ impl SendQueue {
                 Operation::SendTo { immediate, route }
             }
             _ if route.is_some() => {
-                let error = Error::invalid("only a datagram takes a route");
+                let error =
+                    Error::invalid("only a datagram takes a route; a connection has one peer");
                 return Err(PostFailure::refused(error));
             }
             operation => operation,
