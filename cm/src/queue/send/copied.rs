@@ -1,6 +1,7 @@
 //! `send`: messages that we inline or copy, signal now and then, and reap ourselves.
 
-use super::{Flags, Ours, SendQueue};
+use super::posting::Flags;
+use super::{Ours, SendQueue};
 use crate::provider::{Operation, Segment};
 use crate::{Buffer, Error, Result};
 

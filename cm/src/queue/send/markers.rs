@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Flags, Ours, SendQueue};
+use super::posting::Flags;
+use super::{Ours, SendQueue};
 use crate::provider::{Operation, Remote, Segment};
 use crate::queue::keepalive::{Observation, Verdict, next_check};
 use crate::{Error, Result, Transport};

@@ -1,20 +1,22 @@
-//! The send queue: its state, its room, and posting the user's requests.
+//! The send queue: its state, and its room.
 
 mod copied;
 mod markers;
+mod posting;
 mod reaping;
 
 use std::mem;
 use std::sync::Arc;
 
-use super::CompletionQueue;
-use super::Connection;
+pub(super) use posting::Request;
+
 use super::keepalive::Keepalive;
 use super::ledger::Ledger;
-use super::payload::{Held, Sealed};
+use super::payload::Held;
+use super::{CompletionQueue, Connection};
 use crate::error::within;
-use crate::provider::{Operation, PostFailure, Posted, Queue, Segment, SendRequest};
-use crate::{Buffer, Error, PostError, Result, Route, WorkId};
+use crate::provider::Queue;
+use crate::{Buffer, Error, Result, Route};
 
 /// Slots beyond the user's depth, for a keepalive probe and a flush marker.
 pub(crate) const RESERVED_SLOTS: u32 = 2;
@@ -57,28 +59,13 @@ enum Ours {
     Route(#[expect(dead_code, reason = "only kept alive")] Route),
 }
 
-/// As in a [`SendRequest`].
-#[derive(Clone, Copy)]
-struct Flags {
-    signalled: bool,
-    inline: bool,
-    solicited: bool,
-}
-
-/// A request of the user's, apart from its memory.
-pub(super) struct Request<'a> {
-    pub kind: Kind,
-    pub operation: Operation<'a>,
-    pub solicited: bool,
-    pub route: Option<&'a Route>,
-}
-
 pub(crate) struct SendQueue {
     pub cq: CompletionQueue,
     ledger: Ledger<Users, Ours>,
     /// The longest posted buffer that is inlined.
     inline_posts: u64,
     depth: u64,
+    /// The longest request of any kind.
     longest: u64,
     /// Requests below this number fit. It is worked out afresh only when it is reached.
     room_until: u64,
@@ -180,166 +167,6 @@ impl SendQueue {
             return Err(Error::QueueFull);
         }
         Ok(())
-    }
-
-    /// Posts one of the user's requests, whose bytes are `payload`'s.
-    #[inline(always)]
-    pub(super) fn post<P: Sealed>(
-        &mut self,
-        payload: P,
-        request: Request<'_>,
-    ) -> Result<WorkId, PostError<P>> {
-        let connection = &self.cq.connection;
-        match payload.check(&connection.domain, connection.segments) {
-            Ok(()) => {
-                let (segments, length) = payload.segments();
-                self.post_held(payload, P::hold, segments.as_ref(), length, request)
-            }
-            Err(error) => Err(PostError::new(error, payload)),
-        }
-    }
-
-    /// `segments` must lie in `memory`, in a part that does not move with it.
-    #[inline(always)]
-    pub(super) fn post_held<M>(
-        &mut self,
-        memory: M,
-        hold: impl FnOnce(M) -> Held,
-        segments: &[Segment],
-        length: u64,
-        request: Request<'_>,
-    ) -> Result<WorkId, PostError<M>> {
-        if let Err(error) = self.admit(length) {
-            return Err(PostError::new(error, memory));
-        }
-        let Request {
-            kind,
-            operation,
-            solicited,
-            route,
-        } = request;
-        let id = self.ledger.posted();
-        let flags = Flags {
-            signalled: true,
-            inline: kind.is_outbound() && length <= self.inline_posts,
-            solicited,
-        };
-        // SAFETY: `admit` found room, and the ledger keeps the memory and the route.
-        let outcome = unsafe { self.submit(operation, segments, flags, route) };
-        self.settle(
-            outcome,
-            memory,
-            #[inline(always)]
-            move |queue, memory| {
-                queue.ledger.keep_users(|| Users {
-                    kind,
-                    memory: hold(memory),
-                });
-                if let Some(route) = route {
-                    queue.ledger.keep_ours(false, Ours::Route(route.clone()));
-                }
-                queue.record(true, length);
-            },
-        )?;
-        Ok(WorkId(id))
-    }
-
-    /// The next request.
-    #[inline(always)]
-    fn request<'a>(
-        &self,
-        operation: Operation<'a>,
-        segments: &'a [Segment],
-        flags: Flags,
-    ) -> SendRequest<'a> {
-        SendRequest {
-            id: self.ledger.posted(),
-            operation,
-            segments,
-            signalled: flags.signalled,
-            inline: flags.inline,
-            solicited: flags.solicited,
-        }
-    }
-
-    /// Hands the next request to the device. The caller goes on to `settle`.
-    ///
-    /// # Safety
-    ///
-    /// As for [`Link::post_send`](crate::provider::Link::post_send).
-    #[inline(always)]
-    unsafe fn submit(
-        &mut self,
-        operation: Operation<'_>,
-        segments: &[Segment],
-        flags: Flags,
-        route: Option<&Route>,
-    ) -> Posted {
-        // SAFETY: the caller's promise is the same.
-        unsafe {
-            let request = self.request(operation, segments, flags);
-            match self.cq.connection.shortcut.get() {
-                Some(queue_pair) if route.is_none() => queue_pair.post_send(&request),
-                _ => self.submit_the_long_way(operation, segments, flags, route),
-            }
-        }
-    }
-
-    /// # Safety
-    ///
-    /// As for `submit`.
-    unsafe fn submit_the_long_way(
-        &mut self,
-        operation: Operation<'_>,
-        segments: &[Segment],
-        flags: Flags,
-        route: Option<&Route>,
-    ) -> Posted {
-        self.check_open().map_err(PostFailure::refused)?;
-        let connection = &self.cq.connection;
-        let operation = match operation {
-            Operation::Send { immediate } if connection.datagram => {
-                let route = connection.route(route).map_err(PostFailure::refused)?;
-                Operation::SendTo { immediate, route }
-            }
-            _ if route.is_some() => {
-                let error =
-                    Error::invalid("only a datagram takes a route; a connection has one peer");
-                return Err(PostFailure::refused(error));
-            }
-            operation => operation,
-        };
-        let request = self.request(operation, segments, flags);
-        // SAFETY: the caller's promise is the same, and the connection keeps its own route.
-        unsafe { connection.long_way().post_send(&request) }
-    }
-
-    /// Calls `keep` if the device has `memory`, and otherwise hands that back.
-    #[inline(always)]
-    fn settle<M>(
-        &mut self,
-        outcome: Posted,
-        memory: M,
-        keep: impl FnOnce(&mut Self, M),
-    ) -> Result<(), PostError<M>> {
-        if let Err(failure) = outcome {
-            let connection = self.cq.connection.clone();
-            return Err(PostError::of(failure, memory, &connection, |memory| {
-                keep(self, memory)
-            }));
-        }
-        keep(self, memory);
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn record(&mut self, signalled: bool, length: u64) {
-        self.ledger.count();
-        match signalled {
-            true => self.unsignalled = (0, 0),
-            false => self.unsignalled.0 += 1,
-        }
-        self.cq.count(length);
     }
 
     /// Whether waiting can make room, as opposed to the user collecting completions.
