@@ -46,9 +46,9 @@ pub fn cases(bench: &Bench) -> Vec<Case> {
     };
 
     let mut busy =
-        vec![Contender::new("kv", kv(SERVER, 256, 0, 2 * count)).goal(2.0, &[C_THREADS])];
+        vec![Contender::new("kv", kv(SERVER, 256, 0, 10 * count)).goal(2.0, &[C_THREADS])];
     if !bench.is_soft() {
-        let peer = kv("c_kv {ip} {port}", 256, 0, 2 * count);
+        let peer = kv("c_kv {ip} {port}", 256, 0, 10 * count);
         busy.push(Contender::new(C_THREADS, peer));
     }
     let among = |connections: usize| kv(SERVER, 16, connections - 16, 2 * count);
