@@ -25,11 +25,12 @@ pub(super) fn look_up(name: impl ToSocketAddrs + Debug) -> Result<Vec<SocketAddr
 
 /// `shown` is the name's `Debug` form, which is all that its type promises.
 fn explain(shown: &str, cause: io::Error) -> Error {
-    let text = shown.trim_start_matches('(').trim_start_matches('"');
-    let host = text.split('"').next().unwrap_or_default();
+    let host = shown.split('"').nth(1).unwrap_or(shown);
     let mistake = match () {
         _ if host.contains("://") => "it is a URL".into(),
-        _ if host.contains([' ', '\\']) => "it has a blank or a control character".into(),
+        _ if shown.contains('"') && host.contains([' ', '\\']) => {
+            "it has a blank or a control character".into()
+        }
         _ if cause.kind() == io::ErrorKind::InvalidInput => cause.to_string(),
         _ if matches!(host.rsplit_once(':').map_or(host, |both| both.0), "" | "*") => {
             "it has no host, and every device is 0.0.0.0 or [::]".into()
