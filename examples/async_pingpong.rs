@@ -4,6 +4,7 @@
 
 mod common;
 
+use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::time::Instant;
 
@@ -11,6 +12,8 @@ use anyhow::{Result, ensure};
 use hdrhistogram::Histogram;
 use rdma_cm::tokio::{Connector, Listener};
 use rdma_cm::{Config, Error};
+use tokio::runtime::{Builder, Runtime};
+use tokio::task::JoinHandle;
 
 #[derive(clap::Parser)]
 #[command(
@@ -18,53 +21,44 @@ use rdma_cm::{Config, Error};
     about = "Measures round trips under tokio; with no address it runs both ends"
 )]
 struct Args {
-    /// Serve one client at this address, such as 0.0.0.0:7471
-    #[arg(long, value_name = "ADDR", conflicts_with = "connect")]
-    listen: Option<String>,
-    /// Connect to this address, such as server:7471
-    #[arg(long, value_name = "ADDR")]
-    connect: Option<String>,
+    #[command(flatten)]
+    ends: common::Ends,
+    #[command(flatten)]
+    load: common::Load<{ MAX_SIZE as u32 }, 10_000>,
     /// Use rdma-msg instead of rdma-cm; give it to both ends
     #[arg(long)]
     messages: bool,
-    /// Bytes in each message
-    #[arg(long, value_name = "N", default_value_t = 64, value_parser = clap::value_parser!(u32).range(..=MAX_SIZE as i64))]
-    size: u32,
-    /// Round trips to time, after a tenth as many to warm up
-    #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = clap::value_parser!(u64).range(1..))]
-    count: u64,
-    /// Print one line of JSON
-    #[arg(long)]
-    json: bool,
 }
 
 const MAX_SIZE: usize = 64 << 10;
 
 fn main() -> ExitCode {
     common::run(|args: Args| {
-        let mut runtime = tokio::runtime::Builder::new_current_thread();
-        runtime.enable_io().build()?.block_on(async {
-            if let Some(address) = args.connect.clone() {
-                return measure(address, &args).await;
-            }
-            let address = match &args.listen {
-                Some(address) => address.clone(),
-                None => common::local_address()?.to_string(),
-            };
-            let (address, server) = if args.messages {
-                let listener = rdma_msg::tokio::Listener::bind(address).await?;
-                (listener.local_addr(), tokio::spawn(echo_messages(listener)))
-            } else {
-                let listener = Listener::bind(address, &Config::default()).await?;
-                (listener.local_addr(), tokio::spawn(echo(listener)))
-            };
-            match args.listen {
-                Some(_) => eprintln!("listening at {address}"),
-                None => measure(address.to_string(), &args).await?,
-            }
-            server.await?
-        })
+        let bind = |address: &str| {
+            let runtime = runtime()?;
+            let (address, server) = runtime.block_on(start_server(address, args.messages))?;
+            Ok((address, move || runtime.block_on(server)?))
+        };
+        args.ends
+            .run(bind, |address| runtime()?.block_on(measure(address, &args)))
     })
+}
+
+/// Each end has a thread and a runtime of its own.
+fn runtime() -> Result<Runtime> {
+    Ok(Builder::new_current_thread().enable_io().build()?)
+}
+
+async fn start_server(
+    address: &str,
+    messages: bool,
+) -> Result<(SocketAddr, JoinHandle<Result<()>>)> {
+    if messages {
+        let listener = rdma_msg::tokio::Listener::bind(address).await?;
+        return Ok((listener.local_addr(), tokio::spawn(echo_messages(listener))));
+    }
+    let listener = Listener::bind(address, &Config::default()).await?;
+    Ok((listener.local_addr(), tokio::spawn(echo(listener))))
 }
 
 async fn echo(listener: Listener) -> Result<()> {
@@ -92,7 +86,7 @@ async fn echo_messages(listener: rdma_msg::tokio::Listener) -> Result<()> {
     Ok(connection.close().await?)
 }
 
-async fn measure(address: String, args: &Args) -> Result<()> {
+async fn measure(address: &str, args: &Args) -> Result<()> {
     if args.messages {
         let mut connection = rdma_msg::tokio::connect(address).await?;
         let round_trip = async |ping: &[u8]| {
@@ -118,7 +112,7 @@ async fn measure(address: String, args: &Args) -> Result<()> {
 
 /// `round_trip` says whether its bytes came back.
 async fn time(args: &Args, mut round_trip: impl AsyncFnMut(&[u8]) -> Result<bool>) -> Result<()> {
-    let (size, count, warm_up) = (args.size, args.count, args.count / 10);
+    let (size, count, warm_up) = (args.load.size, args.load.count, args.load.count / 10);
     let (mut ping, mut nanos) = (vec![0; size as usize], Histogram::<u64>::new(3)?);
     for round in 0..count.saturating_add(warm_up) {
         ping.fill(round as u8);
@@ -131,16 +125,16 @@ async fn time(args: &Args, mut round_trip: impl AsyncFnMut(&[u8]) -> Result<bool
             nanos.record(start.elapsed().as_nanos() as u64)?;
         }
     }
-    let mean = nanos.mean().round() / 1000.0;
-    let [median, p99] = [0.5, 0.99].map(|q| nanos.value_at_quantile(q) as f64 / 1000.0);
-    if args.json {
+    let latency = common::Latency::of(&nanos);
+    if args.load.json {
         let line = serde_json::json!({
-            "size": size, "count": count, "mean_us": mean, "median_us": median, "p99_us": p99,
+            "size": size, "count": count,
+            "mean_us": latency.mean, "median_us": latency.median, "p99_us": latency.p99,
         });
         println!("{line}");
     } else {
         println!("round trips {count} of {size} bytes, every reply checked");
-        println!("latency     mean {mean:.1} us, median {median:.1}, p99 {p99:.1}");
+        println!("latency     {latency}");
     }
     Ok(())
 }

@@ -23,21 +23,17 @@ use rdma_msg::tokio::{ByteStream, Listener, connect};
     about = "HTTP over RDMA with hyper; with no address it runs both ends"
 )]
 struct Args {
-    /// Serve at this address, such as 0.0.0.0:7471
-    #[arg(long, value_name = "ADDR", conflicts_with = "connect")]
-    listen: Option<String>,
-    /// Connect to this address, such as server:7471
-    #[arg(long, value_name = "ADDR")]
-    connect: Option<String>,
+    #[command(flatten)]
+    ends: common::Ends,
 }
 
 fn main() -> ExitCode {
     common::run(|args: Args| {
         tokio::runtime::Runtime::new()?.block_on(async {
-            if let Some(address) = args.connect {
+            if let Some(address) = args.ends.connect {
                 return fetch(address).await;
             }
-            if let Some(address) = args.listen {
+            if let Some(address) = args.ends.listen {
                 let listener = Listener::bind(address).await?;
                 eprintln!("listening at {}", listener.local_addr());
                 return serve(listener).await;

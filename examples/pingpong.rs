@@ -4,13 +4,10 @@
 
 mod common;
 
-use std::fmt::Debug;
-use std::net::ToSocketAddrs;
 use std::process::ExitCode;
-use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use hdrhistogram::Histogram;
 use rdma_cm::{Config, Connector, Endpoint, Error, Listener, Spin};
 
@@ -20,24 +17,13 @@ use rdma_cm::{Config, Connector, Endpoint, Error, Listener, Spin};
     about = "Measures round trips; with no address it runs both ends"
 )]
 struct Args {
-    /// Serve one client at this address, such as 0.0.0.0:7471
-    #[arg(long, value_name = "ADDR", conflicts_with = "connect")]
-    listen: Option<String>,
-    /// Connect to this address, such as server:7471
-    #[arg(long, value_name = "ADDR")]
-    connect: Option<String>,
-    /// Bytes in each message
-    #[arg(long, value_name = "N", default_value_t = 64, value_parser = clap::value_parser!(u32).range(..=MAX_SIZE as i64))]
-    size: u32,
-    /// Round trips to time, after a tenth as many to warm up
-    #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = clap::value_parser!(u64).range(1..))]
-    count: u64,
+    #[command(flatten)]
+    ends: common::Ends,
+    #[command(flatten)]
+    load: common::Load<MAX_SIZE, 10_000>,
     /// How long to poll before sleeping: adaptive, never, or a number of microseconds
     #[arg(long, value_name = "MODE", default_value = "adaptive", value_parser = parse_spin)]
     spin: Spin,
-    /// Print one line of JSON
-    #[arg(long)]
-    json: bool,
 }
 
 const MAX_SIZE: u32 = 1 << 30;
@@ -49,22 +35,12 @@ const COPY_LIMIT: usize = 2048;
 fn main() -> ExitCode {
     common::run(|args: Args| {
         let config = Config::default().spin(args.spin);
-        if let Some(address) = &args.connect {
-            return measure(address, &config, &args);
-        }
-        if let Some(address) = &args.listen {
+        let bind = |address: &str| {
             let listener = Listener::bind(address, &config)?;
-            eprintln!("listening at {}", listener.local_addr());
-            return serve(&listener);
-        }
-        let listener = Listener::bind(common::local_address()?, &config)?;
-        let address = listener.local_addr();
-        let server = thread::spawn(move || serve(&listener));
-        let measured = measure(address, &config, &args);
-        if measured.is_ok() || server.is_finished() {
-            server.join().expect("the server panicked")?;
-        }
-        measured
+            Ok((listener.local_addr(), move || serve(&listener)))
+        };
+        args.ends
+            .run(bind, |address| measure(address, &config, &args))
     })
 }
 
@@ -72,7 +48,9 @@ fn parse_spin(mode: &str) -> Result<Spin> {
     Ok(match mode {
         "adaptive" => Spin::Adaptive,
         "never" => Spin::Never,
-        micros => Spin::For(Duration::from_micros(micros.parse()?)),
+        micros => Spin::For(Duration::from_micros(
+            micros.parse().context("use adaptive, never or a number")?,
+        )),
     })
 }
 
@@ -117,8 +95,8 @@ fn echo(endpoint: &mut Endpoint) -> rdma_cm::Result<()> {
     Ok(())
 }
 
-fn measure(address: impl ToSocketAddrs + Debug, config: &Config, args: &Args) -> Result<()> {
-    let size = args.size as usize;
+fn measure(address: &str, config: &Config, args: &Args) -> Result<()> {
+    let size = args.load.size as usize;
     let mut connector = Connector::resolve(address, config)?;
     connector.post_recv(connector.alloc(size)?)?;
     let mut ping = connector.alloc(size)?;
@@ -126,11 +104,11 @@ fn measure(address: impl ToSocketAddrs + Debug, config: &Config, args: &Args) ->
     ping.iter_mut()
         .zip((0..251).cycle())
         .for_each(|(byte, pattern)| *byte = pattern);
-    let mut endpoint = connector.connect_with(&[MAGIC, &args.size.to_be_bytes()].concat())?;
+    let mut endpoint = connector.connect_with(&[MAGIC, &args.load.size.to_be_bytes()].concat())?;
 
     let mut nanos = Histogram::<u64>::new(3)?;
-    let warm_up = args.count / 10;
-    for round in 0..args.count.saturating_add(warm_up) {
+    let warm_up = args.load.count / 10;
+    for round in 0..args.load.count.saturating_add(warm_up) {
         ping.iter_mut()
             .zip(round.to_le_bytes())
             .for_each(|(byte, stamp)| *byte = stamp);
@@ -161,26 +139,23 @@ fn measure(address: impl ToSocketAddrs + Debug, config: &Config, args: &Args) ->
 
 fn report(endpoint: &Endpoint, nanos: &Histogram<u64>, args: &Args) {
     let (device, waits) = (endpoint.device(), endpoint.stats().recv);
-    let mean = nanos.mean().round() / 1000.0;
-    let [median, p90, p99, max] =
-        [0.5, 0.9, 0.99, 1.0].map(|q| nanos.value_at_quantile(q) as f64 / 1000.0);
-    if args.json {
+    let latency = common::Latency::of(nanos);
+    if args.load.json {
         let line = serde_json::json!({
-            "device": device.name(), "size": args.size, "count": args.count,
-            "mean_us": mean, "median_us": median, "p90_us": p90, "p99_us": p99, "max_us": max,
+            "device": device.name(), "size": args.load.size, "count": args.load.count,
+            "mean_us": latency.mean, "median_us": latency.median, "p90_us": latency.p90,
+            "p99_us": latency.p99, "max_us": latency.max,
             "polls": waits.polls, "arms": waits.arms, "events": waits.events,
             "empty_wakeups": waits.empty_wakeups, "sleeps": waits.sleeps,
         });
         return println!("{line}");
     }
-    println!("device      {device:?}");
+    println!("device      {device}");
     println!(
         "round trips {} of {} bytes, every reply checked",
-        args.count, args.size
+        args.load.count, args.load.size
     );
-    println!(
-        "latency     mean {mean:.1} us, median {median:.1}, p90 {p90:.1}, p99 {p99:.1}, max {max:.1}"
-    );
+    println!("latency     {latency}");
     println!(
         "waiting     {} polls, {} arms, {} events, {} empty wake-ups, {} sleeps",
         waits.polls, waits.arms, waits.events, waits.empty_wakeups, waits.sleeps

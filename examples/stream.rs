@@ -4,11 +4,8 @@
 
 mod common;
 
-use std::fmt::Debug;
 use std::io::{Read, Write};
-use std::net::ToSocketAddrs;
 use std::process::ExitCode;
-use std::thread;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -22,18 +19,10 @@ use serde_json::{Value, json};
     about = "Measures rdma-msg; with no address it runs both ends"
 )]
 struct Args {
-    /// Serve one client at this address, such as 0.0.0.0:7471
-    #[arg(long, value_name = "ADDR", conflicts_with = "connect")]
-    listen: Option<String>,
-    /// Connect to this address, such as server:7471
-    #[arg(long, value_name = "ADDR")]
-    connect: Option<String>,
-    /// Bytes in each message
-    #[arg(long, value_name = "N", default_value_t = 64, value_parser = clap::value_parser!(u32).range(..=MAX_SIZE as i64))]
-    size: u32,
-    /// Messages to time, after a tenth as many to warm up
-    #[arg(long, value_name = "N", default_value_t = 100_000, value_parser = clap::value_parser!(u64).range(1..=1 << 32))]
-    count: u64,
+    #[command(flatten)]
+    ends: common::Ends,
+    #[command(flatten)]
+    load: common::Load<MAX_SIZE, 100_000>,
     /// Use `feed`, which packs messages, instead of `send`
     #[arg(long, group = "mode")]
     batch: bool,
@@ -46,28 +35,17 @@ struct Args {
     /// Use `send`, with sizes from 0 to --size, as many in each doubling
     #[arg(long, group = "mode")]
     mixed: bool,
-    /// Print one line of JSON
-    #[arg(long)]
-    json: bool,
 }
 
 const MAX_SIZE: u32 = 1 << 30;
 
 fn main() -> ExitCode {
     common::run(|args: Args| {
-        if let Some(address) = &args.connect {
-            return measure(address, &args);
-        }
-        if let Some(address) = &args.listen {
+        let bind = |address: &str| {
             let listener = Listener::bind(address)?;
-            eprintln!("listening at {}", listener.local_addr());
-            return serve(&listener);
-        }
-        let listener = Listener::bind(common::local_address()?)?;
-        let address = listener.local_addr();
-        let server = thread::spawn(move || serve(&listener));
-        measure(address, &args)?;
-        server.join().expect("the server panicked")
+            Ok((listener.local_addr(), move || serve(&listener)))
+        };
+        args.ends.run(bind, |address| measure(address, &args))
     })
 }
 
@@ -117,7 +95,7 @@ fn next(connection: &mut Connection) -> Result<Bytes> {
     connection.recv()?.context("the peer finished early")
 }
 
-fn measure(address: impl ToSocketAddrs + Debug, args: &Args) -> Result<()> {
+fn measure(address: &str, args: &Args) -> Result<()> {
     let mode = match args {
         Args { batch: true, .. } => "feed",
         Args { bytes: true, .. } => "bytes",
@@ -125,19 +103,19 @@ fn measure(address: impl ToSocketAddrs + Debug, args: &Args) -> Result<()> {
         Args { mixed: true, .. } => "mixed",
         _ => "send",
     };
-    let message: Bytes = (0..251).cycle().take(args.size as usize).collect();
+    let message: Bytes = (0..251).cycle().take(args.load.size as usize).collect();
     let mut stream = ByteStream::new(rdma_msg::connect(address)?);
-    run(&mut stream, mode, &message, args.count / 10)?;
+    run(&mut stream, mode, &message, args.load.count / 10)?;
     let before = stream.get_ref().stats();
     let start = Instant::now();
-    let nanos = run(&mut stream, mode, &message, args.count)?;
+    let nanos = run(&mut stream, mode, &message, args.load.count)?;
     let seconds = start.elapsed().as_secs_f64();
-    let rate = args.count as f64 / seconds;
+    let rate = args.load.count as f64 / seconds;
     let bytes: u64 = match args.mixed {
-        true => (0..args.count)
+        true => (0..args.load.count)
             .map(|round| mixed(message.len(), round) as u64)
             .sum(),
-        false => args.count * u64::from(args.size),
+        false => args.load.count * u64::from(args.load.size),
     };
 
     let connection = stream.into_inner();
@@ -145,8 +123,8 @@ fn measure(address: impl ToSocketAddrs + Debug, args: &Args) -> Result<()> {
     let mut figures = vec![
         ("device", json!(connection.device().name())),
         ("mode", json!(mode)),
-        ("size", json!(args.size)),
-        ("count", json!(args.count)),
+        ("size", json!(args.load.size)),
+        ("count", json!(args.load.count)),
         ("messages_per_s", json!((rate * 100.0).round() / 100.0)),
         ("bytes_per_s", json!((bytes as f64 / seconds) as u64)),
         ("frames", json!(after.frames_sent - before.frames_sent)),
@@ -157,12 +135,13 @@ fn measure(address: impl ToSocketAddrs + Debug, args: &Args) -> Result<()> {
         ("pinned_bytes", json!(after.pinned_bytes)),
     ];
     if args.pingpong {
-        let micros = |quantile| json!(nanos.value_at_quantile(quantile) as f64 / 1000.0);
-        figures.push(("mean_us", json!(nanos.mean().round() / 1000.0)));
-        figures.extend([("median_us", micros(0.5)), ("p99_us", micros(0.99))]);
+        let latency = common::Latency::of(&nanos);
+        figures.push(("mean_us", json!(latency.mean)));
+        figures.push(("median_us", json!(latency.median)));
+        figures.push(("p99_us", json!(latency.p99)));
     }
     connection.close()?;
-    match args.json {
+    match args.load.json {
         true => println!("{}", Value::from_iter(figures)),
         false => (figures.iter()).for_each(|(name, value)| println!("{name:15}{value}")),
     }

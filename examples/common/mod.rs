@@ -1,6 +1,9 @@
 //! What the examples share: arguments, logging, failing in one line, and a local address.
 
-#![allow(dead_code, reason = "each example uses a part of this")]
+#![allow(dead_code, unused_imports, reason = "each example uses a part of this")]
+
+mod ends;
+mod measuring;
 
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, SocketAddr};
@@ -9,6 +12,9 @@ use std::process::{self, ExitCode};
 
 use anyhow::{Context, Result};
 use rdma_cm::Provider;
+
+pub use ends::Ends;
+pub use measuring::{Latency, Load};
 
 /// Parses the arguments and runs `job`. Any failure is one line and exit status 1.
 pub fn run<Args: clap::Parser>(job: impl FnOnce(Args) -> Result<()>) -> ExitCode {

@@ -136,16 +136,16 @@ fn report(device: &str, rate: f64, nanos: &Histogram<u64>, args: &Args) {
         requests,
         ..
     } = args;
-    let mean = nanos.mean().round() / 1000.0;
-    let [median, p99] = [0.5, 0.99].map(|q| nanos.value_at_quantile(q) as f64 / 1000.0);
+    let latency = crate::common::Latency::of(nanos);
     if args.json {
         let line = serde_json::json!({
             "device": device, "clients": clients, "idle": idle, "requests": requests,
-            "requests_per_s": rate, "mean_us": mean, "median_us": median, "p99_us": p99,
+            "requests_per_s": rate,
+            "mean_us": latency.mean, "median_us": latency.median, "p99_us": latency.p99,
         });
         return println!("{line}");
     }
     println!("device   {device}, {clients} busy and {idle} idle connections");
     println!("requests {requests} at {rate} a second, every reply checked");
-    println!("latency  mean {mean:.1} us, median {median:.1}, p99 {p99:.1}");
+    println!("latency  {latency}");
 }

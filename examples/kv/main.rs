@@ -20,12 +20,8 @@ use rustix::process::{Resource, getrlimit, setrlimit};
     about = "A key-value server and its clients; with no address it runs both ends"
 )]
 struct Args {
-    /// Serve at this address, such as 0.0.0.0:7471
-    #[arg(long, value_name = "ADDR", conflicts_with = "connect")]
-    listen: Option<String>,
-    /// Connect to this address, such as server:7471
-    #[arg(long, value_name = "ADDR")]
-    connect: Option<String>,
+    #[command(flatten)]
+    ends: common::Ends,
     /// The server's threads
     #[arg(
         long,
@@ -55,10 +51,10 @@ fn main() -> ExitCode {
         descriptors.current = descriptors.maximum;
         setrlimit(Resource::Nofile, descriptors)?;
 
-        if let Some(address) = &args.connect {
+        if let Some(address) = &args.ends.connect {
             return client::measure(address, &args);
         }
-        if let Some(address) = &args.listen {
+        if let Some(address) = &args.ends.listen {
             let server = server::start(address, args.threads)?;
             eprintln!("listening at {}", server.local_addr());
             return Err(server.wait().into());
