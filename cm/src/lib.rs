@@ -55,7 +55,8 @@
 //!
 //! rdma-msg uses only what is public here. Most programs need none of these, but a layer that does
 //! its own waiting will: [`Endpoint::prepare_to_wait_until`], [`SpinPolicy`],
-//! [`ConnectRequest::reserve_fd`], [`dispatcher::Source`], and `tokio::Registered`.
+//! [`Endpoint::has_send_room`], [`ConnectRequest::reserve_fd`], [`dispatcher::Source`],
+//! [`dispatcher::Courier`], and `tokio::Registered`.
 //!
 //! # Features
 //!
