@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::pinned::Pinned;
 use crate::Domain;
+use crate::provider::Sender;
 
 /// The only handle to its range of a [`Pinned`]. Every byte of it is initialised.
 pub(super) struct Block {
@@ -16,6 +17,8 @@ pub(super) struct Block {
     pub class: Option<u8>,
     /// Whose it is, while it is in a buffer. In the pool that would be a cycle.
     pub domain: Option<Domain>,
+    /// Of the last datagram that it took. Here it is allocated once, and no completion carries it.
+    pub sender: Option<Box<Sender>>,
     /// What the present owner asked for; at most `size`.
     capacity: usize,
     /// At most `capacity`.
@@ -40,6 +43,7 @@ impl Block {
             pinned,
             class: None,
             domain: None,
+            sender: None,
             capacity: size,
             length: size,
         }
@@ -59,6 +63,7 @@ impl Block {
             pinned,
             class: None,
             domain: None,
+            sender: None,
             capacity: 0,
             length: 0,
         })

@@ -10,7 +10,7 @@ use bytes::buf::UninitSlice;
 
 use super::block::Block;
 use crate::error::within;
-use crate::provider::Segment;
+use crate::provider::{Segment, Sender};
 use crate::{Domain, Result, SharedBuffer, raw};
 
 /// Registered memory with a length and a fixed capacity, like a `Vec<u8>` that cannot grow.
@@ -161,6 +161,18 @@ impl Buffer {
     pub(crate) fn filled(&mut self, length: usize) -> usize {
         self.block.set_length(length);
         self.block.length()
+    }
+
+    /// Who sent the last datagram that it took.
+    pub(crate) fn sender(&self) -> Option<&Sender> {
+        self.block.sender.as_deref()
+    }
+
+    pub(crate) fn set_sender(&mut self, sender: Sender) {
+        match &mut self.block.sender {
+            Some(last) => **last = sender,
+            none => *none = Some(Box::new(sender)),
+        }
     }
 
     pub(super) fn memory(&self) -> NonNull<[u8]> {

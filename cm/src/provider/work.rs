@@ -128,3 +128,9 @@ impl WorkCompletion {
 
 /// The length of the routing header in front of each datagram received.
 pub(crate) const DATAGRAM_HEADER: usize = 40;
+
+/// What it takes to answer a datagram.
+pub(crate) struct Sender {
+    pub completion: WorkCompletion,
+    pub header: [u8; DATAGRAM_HEADER],
+}

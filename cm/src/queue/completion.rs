@@ -5,7 +5,7 @@ use std::fmt;
 use super::payload::Held;
 use super::send::Kind;
 use crate::Buffer;
-use crate::provider::{DATAGRAM_HEADER, WorkCompletion};
+use crate::provider::WorkCompletion;
 
 /// Names a posted request; its completion carries the same value. Within one queue, a later post
 /// has a greater one.
@@ -109,57 +109,7 @@ pub struct RecvCompletion {
     pub(super) write_notice: bool,
     /// The other buffers of a scattered receive.
     pub(super) more: Option<Vec<Buffer>>,
-    pub(super) sender: Option<Sender>,
-}
-
-/// What it takes to answer a datagram.
-pub(super) struct Sender {
-    pub header: [u8; DATAGRAM_HEADER],
-    queue_pair: u32,
-    flags: u32,
-    lid: u16,
-    service_level: u8,
-    path_bits: u8,
-}
-
-impl Sender {
-    pub fn new(completion: &WorkCompletion, header: [u8; DATAGRAM_HEADER]) -> Self {
-        let &WorkCompletion {
-            source_queue_pair,
-            flags,
-            source_lid,
-            service_level,
-            path_bits,
-            ..
-        } = completion;
-        Self {
-            header,
-            queue_pair: source_queue_pair,
-            flags,
-            lid: source_lid,
-            service_level,
-            path_bits,
-        }
-    }
-
-    pub fn completion(&self) -> WorkCompletion {
-        let &Self {
-            queue_pair,
-            flags,
-            lid,
-            service_level,
-            path_bits,
-            ..
-        } = self;
-        WorkCompletion {
-            source_queue_pair: queue_pair,
-            flags,
-            source_lid: lid,
-            service_level,
-            path_bits,
-            ..WorkCompletion::default()
-        }
-    }
+    pub(super) datagram: bool,
 }
 
 /// What the receive queue had for a message of `length` bytes.
@@ -168,7 +118,7 @@ pub(super) struct Taken {
     pub buffer: Buffer,
     pub length: u32,
     pub more: Option<Vec<Buffer>>,
-    pub sender: Option<Sender>,
+    pub datagram: bool,
 }
 
 impl RecvCompletion {
@@ -183,7 +133,7 @@ impl RecvCompletion {
             immediate: has_immediate.then_some(u32::from_be(completion.immediate)),
             write_notice: completion.opcode == WorkCompletion::WRITE_NOTICE,
             more: taken.more,
-            sender: taken.sender,
+            datagram: taken.datagram,
         }
     }
 

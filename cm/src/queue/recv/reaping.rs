@@ -1,8 +1,8 @@
 //! What becomes of each completion on the receive queue.
 
 use super::RecvQueue;
-use crate::provider::{DATAGRAM_HEADER, Queue};
-use crate::queue::completion::{Sender, Taken};
+use crate::provider::{DATAGRAM_HEADER, Queue, Sender};
+use crate::queue::completion::Taken;
 use crate::queue::payload::same_domain;
 use crate::queue::{Readiness, Sink};
 use crate::{Buffer, Error, RecvCompletion, Result, Route, Status};
@@ -74,7 +74,7 @@ impl RecvQueue {
                 buffer: self.posted.take_oldest(),
                 length: self.cq.front().length,
                 more: None,
-                sender: None,
+                datagram: false,
             },
             false => {
                 // By way of a place of its own, so that the usual one can stay in registers.
@@ -95,18 +95,26 @@ impl RecvQueue {
     #[cold]
     fn take_unusual(&mut self) -> Taken {
         let found = *self.cq.front();
-        let (id, Sink { first, mut more }) = match &self.cq.connection.shared_queue {
+        let (
+            id,
+            Sink {
+                mut first,
+                mut more,
+            },
+        ) = match &self.cq.connection.shared_queue {
             Some(shared) => shared.take(found.id).expect(FOUND),
             None => (self.posted.head(), self.pop_oldest().expect(FOUND)),
         };
         let mut length = found.length;
-        let sender = self.headers.pop_front().map(|mut header| {
+        if let Some(mut header) = self.headers.pop_front() {
             length = length.saturating_sub(DATAGRAM_HEADER as u32);
             header.filled(DATAGRAM_HEADER);
-            let sender = Sender::new(&found, std::array::from_fn(|index| header[index]));
+            first.set_sender(Sender {
+                completion: found,
+                header: std::array::from_fn(|index| header[index]),
+            });
             self.spare_headers.push(header);
-            sender
-        });
+        }
         let mut left = found.bytes_placed(length).saturating_sub(first.capacity());
         more.iter_mut()
             .for_each(|buffer| left -= buffer.filled(left));
@@ -115,7 +123,7 @@ impl RecvQueue {
             buffer: first,
             length,
             more: Some(more).filter(|more| !more.is_empty()),
-            sender,
+            datagram: self.cq.connection.datagram,
         }
     }
 
@@ -133,14 +141,14 @@ impl RecvQueue {
         let connection = &self.cq.connection;
         connection.check_process()?;
         same_domain(datagram.buffer.domain(), &connection.domain)?;
-        let Some(sender) = &datagram.sender else {
+        let Some(sender) = datagram.buffer.sender().filter(|_| datagram.datagram) else {
             return Err(Error::invalid(
                 "only a datagram has a route; a connection has one peer",
             ));
         };
         let route = connection
             .link()
-            .route_to_sender(&sender.completion(), &sender.header)?;
+            .route_to_sender(&sender.completion, &sender.header)?;
         Ok(Route::new(route, &connection.domain))
     }
 }
