@@ -1,5 +1,7 @@
 //! `Dispatcher`, its handlers and its handles.
 
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixDatagram;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, Barrier};
@@ -7,8 +9,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use harness::{Result, Usage, assert_error, bind};
-use rdma_cm::dispatcher::{Handler, Turn};
-use rdma_cm::{Config, Dispatcher, Endpoint, Error, RecvCompletion, SendCompletion};
+use rdma_cm::dispatcher::{Handler, Next, Source, Turn};
+use rdma_cm::{Config, Device, Dispatcher, Endpoint, Error, RecvCompletion, SendCompletion};
 
 use crate::support::*;
 
@@ -20,6 +22,7 @@ harness::tests![
     a_handler_that_removes_itself_hears_no_more_and_its_reply_arrives,
     a_removal_during_a_turn_closes_once_after_it,
     a_handle_wakes_at_once_or_at_the_latest_time_given,
+    a_crowd_that_only_timers_woke_goes_straight_back_to_sleep,
     a_paused_handler_keeps_its_messages_past_the_end,
     a_full_queue_reports_room_and_completions_in_order,
     a_server_can_speak_first,
@@ -215,6 +218,38 @@ impl Handler for Announcer {
     fn on_shutdown(&mut self, endpoint: &mut Endpoint, _: &Turn) -> rdma_cm::Result<()> {
         endpoint.try_send(b"staying")
     }
+}
+
+/// Keepalive wakes idle connections in crowds.
+fn a_crowd_that_only_timers_woke_goes_straight_back_to_sleep() -> Result<()> {
+    const CROWD: usize = 32;
+    /// Has work in its first turn only, and reports whether each later one would poll on.
+    struct Quiet(UnixDatagram, Device, Sender<bool>);
+    impl Source for Quiet {
+        fn as_fd(&self) -> rdma_cm::Result<BorrowedFd<'_>> {
+            Ok(self.0.as_fd())
+        }
+
+        fn turn(&mut self, turn: &Turn<'_>) -> Next {
+            if !turn.is_woken() {
+                turn.spend();
+            }
+            let _ = self.2.send(turn.keeps_polling(&self.1));
+            Next::Sleep
+        }
+    }
+    let (dispatcher, device, (report, turns)) =
+        (Dispatcher::new(1)?, harness::device()?, channel());
+    let mut handles = Vec::new();
+    for _ in 0..CROWD {
+        let source = Quiet(UnixDatagram::unbound()?, device.clone(), report.clone());
+        handles.push(dispatcher.registry().add_source(source)?);
+        turns.recv()?;
+    }
+    let soon = Instant::now() + Duration::from_millis(100);
+    handles.iter().for_each(|handle| handle.wake_at(soon));
+    assert!(turns.iter().take(CROWD).all(|polls_on| !polls_on));
+    Ok(())
 }
 
 fn a_handle_wakes_at_once_or_at_the_latest_time_given() -> Result<()> {

@@ -20,6 +20,9 @@ use crate::{Error, Result};
 
 const EVENTS_AT_ONCE: usize = 256;
 
+/// The empty turns of a source that has slept. A crowd that only timers woke must not be polled.
+const IDLE: u32 = u32::MAX;
+
 // Tokens in the epoll set. A source's is its key, whose slot never comes near these.
 const BELL: u64 = u64::MAX;
 const ALARM: u64 = u64::MAX - 1;
@@ -94,7 +97,7 @@ impl Shared {
         let job = Job {
             source,
             handle: handle.clone(),
-            empty_turns: u32::MAX,
+            empty_turns: IDLE,
         };
         self.change(|scheduler| scheduler.record(Report::Ran(key, job, Next::Yield)));
         Ok(handle)
@@ -139,7 +142,10 @@ impl Shared {
             false => guarded(|| {
                 let turn = Turn::new(&job.handle, reasons, job.empty_turns);
                 let next = job.source.turn(&turn);
-                job.empty_turns = turn.empty_turns();
+                job.empty_turns = match next {
+                    Next::Yield => turn.empty_turns(),
+                    _ => IDLE,
+                };
                 next
             }),
         };
