@@ -16,11 +16,9 @@ impl Session {
         self.close_with(None);
     }
 
-    /// Flushes the send queue alone. Nothing more may be posted to it.
+    /// Flushes the send queue alone, and whatever is posted to it later.
     pub(crate) fn close_sends(&mut self) {
-        self.outbound.close(&self.sends, None);
-        self.sends.flush();
-        self.running = false;
+        self.close_sends_with(None);
     }
 
     /// Closes over `stop`, and leaves a Terminate to be transmitted if the peer is at fault.
@@ -50,13 +48,18 @@ impl Session {
         error
     }
 
-    fn close_with(&mut self, terminate: Option<&[u8]>) {
+    fn close_sends_with(&mut self, terminate: Option<&[u8]>) {
         self.outbound.close(&self.sends, terminate);
-        self.inbound = Inbound::default();
         self.sends.flush();
+        (self.running, self.sends_closed) = (false, true);
+    }
+
+    fn close_with(&mut self, terminate: Option<&[u8]>) {
+        self.close_sends_with(terminate);
+        self.inbound = Inbound::default();
         self.receives.flush();
         self.domain = None;
-        (self.running, self.held, self.closed) = (false, false, true);
+        (self.held, self.closed) = (false, true);
     }
 
     /// Gives the peer's verdict to the request that it is about, if that is still outstanding.

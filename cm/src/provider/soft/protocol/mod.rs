@@ -74,6 +74,7 @@ pub(crate) struct Session {
     reads_posted: u32,
     /// From `start` until sending is closed.
     running: bool,
+    sends_closed: bool,
     closed: bool,
     /// A responder may not speak until the initiator has.
     held: bool,
@@ -167,7 +168,7 @@ impl Session {
             sink,
             end: None,
         });
-        if self.closed {
+        if self.sends_closed {
             self.sends.flush();
         }
         number

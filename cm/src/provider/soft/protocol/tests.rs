@@ -471,6 +471,14 @@ fn a_terminate_follows_the_fpdu_that_it_interrupts() {
 }
 
 #[test]
+fn a_send_after_only_the_sends_were_closed_is_flushed() {
+    let (mut client, _server) = pair();
+    client.session.close_sends();
+    client.send(&pattern(1, 0), None, false);
+    assert_eq!(statuses(&mut client, Queue::Send), [Status::FLUSHED]);
+}
+
+#[test]
 fn a_terminate_in_siws_bit_order_is_understood() {
     let violation = |payload: [u8; 4]| Terminate::parse(&payload).violation();
     assert_eq!(violation([0x21, 0x02, 0x00, 0]), Some(Violation::NoReceive));
