@@ -26,7 +26,7 @@ pub use target::{
     address, bind, connect_pair, device, ip, ip6, pair, pair_through, vacant_address,
 };
 pub use usage::Usage;
-pub use waiting::{Sleeper, bounded, eventually};
+pub use waiting::{Sleeper, bounded, eventually, own_sleeps};
 
 /// Lists a module's tests, each a `fn() -> Result<()>`, as `TESTS`.
 ///

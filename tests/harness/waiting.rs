@@ -77,3 +77,8 @@ impl<T: Send + 'static> Sleeper<T> {
             .unwrap_or_else(|cause| panic::resume_unwind(cause))
     }
 }
+
+/// How often the calling thread has gone to sleep.
+pub fn own_sleeps() -> Result<usize> {
+    status_field("/proc/thread-self/status", "voluntary_ctxt_switches")
+}

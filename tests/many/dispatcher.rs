@@ -1,5 +1,6 @@
 //! `Dispatcher`, its handlers and its handles.
 
+use std::collections::HashSet;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixDatagram;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -9,7 +10,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use harness::{Result, Usage, assert_error, bind};
-use rdma_cm::dispatcher::{Handler, Next, Source, Turn};
+use rdma_cm::dispatcher::{Courier, Handler, Next, Source, Turn};
 use rdma_cm::{Config, Device, Dispatcher, Endpoint, Error, RecvCompletion, SendCompletion};
 
 use crate::support::*;
@@ -23,12 +24,14 @@ harness::tests![
     a_removal_during_a_turn_closes_once_after_it,
     a_handle_wakes_at_once_or_at_the_latest_time_given,
     a_crowd_that_only_timers_woke_goes_straight_back_to_sleep,
+    sources_that_yield_between_pieces_of_work_are_not_made_to_rest,
     a_paused_handler_keeps_its_messages_past_the_end,
     a_full_queue_reports_room_and_completions_in_order,
     a_server_can_speak_first,
     shutdown_closes_every_connection_and_refuses_new_ones,
     shutdown_aborts_what_outlasts_the_grace,
     a_dispatcher_needs_a_sensible_number_of_threads,
+    couriers_that_are_made_at_once_share_one_thread,
 ];
 
 const LONG: Duration = Duration::from_secs(50);
@@ -252,6 +255,36 @@ fn a_crowd_that_only_timers_woke_goes_straight_back_to_sleep() -> Result<()> {
     Ok(())
 }
 
+fn sources_that_yield_between_pieces_of_work_are_not_made_to_rest() -> Result<()> {
+    const TURNS: usize = 200;
+    /// Works through each turn, and reports how often its thread has slept.
+    struct Busy(UnixDatagram, Sender<usize>);
+    impl Source for Busy {
+        fn as_fd(&self) -> rdma_cm::Result<BorrowedFd<'_>> {
+            Ok(self.0.as_fd())
+        }
+
+        fn turn(&mut self, _: &Turn<'_>) -> Next {
+            let start = Instant::now();
+            while start.elapsed() < Duration::from_micros(200) {}
+            match self.1.send(harness::own_sleeps().unwrap()) {
+                Ok(()) => Next::Yield,
+                Err(_) => Next::Close,
+            }
+        }
+    }
+    let (dispatcher, (report, turns)) = (Dispatcher::new(1)?, channel());
+    for report in [report.clone(), report] {
+        (dispatcher.registry()).add_source(Busy(UnixDatagram::unbound()?, report))?;
+    }
+    // From here on each round has both.
+    turns.try_iter().for_each(drop);
+    let sleeps: Vec<_> = turns.into_iter().take(TURNS).collect();
+    // A page fault or a lock may count as a sleep too, but not in nearly every round.
+    assert!(sleeps[TURNS - 1] - sleeps[0] < TURNS / 4, "{sleeps:?}");
+    Ok(())
+}
+
 fn a_handle_wakes_at_once_or_at_the_latest_time_given() -> Result<()> {
     let (dispatcher, (mut client, server)) = (Dispatcher::new(2)?, pair()?);
     let handle = dispatcher.add(server, Announcer)?;
@@ -379,5 +412,23 @@ fn shutdown_aborts_what_outlasts_the_grace() -> Result<()> {
 fn a_dispatcher_needs_a_sensible_number_of_threads() -> Result<()> {
     assert_error!(Dispatcher::new(0), Error::InvalidInput(_));
     assert_error!(Dispatcher::new(usize::MAX), Error::TooLarge { .. });
+    Ok(())
+}
+
+fn couriers_that_are_made_at_once_share_one_thread() -> Result<()> {
+    const MAKERS: usize = 4;
+    let (start, (report, threads)) = (Barrier::new(MAKERS), channel());
+    let make = || {
+        start.wait();
+        [(); 200].map(|()| Courier::new().unwrap())
+    };
+    let couriers =
+        thread::scope(|scope| [(); MAKERS].map(|()| scope.spawn(make)).map(|it| it.join()));
+    for courier in couriers.into_iter().flat_map(std::result::Result::unwrap) {
+        let report = report.clone();
+        courier.run_soon(move || report.send(thread::current().id()).unwrap());
+    }
+    drop(report);
+    assert_eq!(threads.iter().collect::<HashSet<_>>().len(), 1);
     Ok(())
 }

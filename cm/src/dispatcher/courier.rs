@@ -1,14 +1,14 @@
 //! One thread for the whole process, which does small jobs a moment after they were asked for.
 
 use std::fmt;
-use std::sync::{Arc, Mutex, Weak, mpsc};
+use std::sync::{Arc, LazyLock, Mutex, Weak, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use super::worker::guarded;
 use crate::Result;
 use crate::error::During;
-use crate::os::{ProcessBound, without_fork, without_signals};
+use crate::os::{Process, ProcessBound, lock, without_fork, without_signals};
 
 type Job = (Instant, Box<dyn FnOnce() + Send>);
 /// The thread ends when this is dropped. Every job waits equally long, so it is in order of time.
@@ -36,15 +36,19 @@ impl Courier {
     /// How long a job waits.
     pub const DELAY: Duration = Duration::from_micros(200);
 
-    /// Starts the thread, unless it is running. Never blocks.
+    /// Starts the thread, unless it is running. It waits only for another call that is doing so.
     ///
     /// # Errors
     ///
     /// [`Error::Os`](crate::Error::Os) if the process has run out of threads.
     pub fn new() -> Result<Self> {
         static RUNNING: Mutex<Weak<Queue>> = Mutex::new(Weak::new());
-        // A forked child may have inherited the lock, and a second thread does no harm.
-        let mut running = RUNNING.try_lock().ok();
+        static FIRST_USER: LazyLock<Process> = LazyLock::new(Process::current);
+        let mut running = match FIRST_USER.is_current() {
+            true => Some(lock(&RUNNING)),
+            // A forked child may have inherited the lock, and a second thread does no harm.
+            false => RUNNING.try_lock().ok(),
+        };
         let queue = running.as_ref().and_then(|running| running.upgrade());
         if let Some(queue) = queue.filter(|queue| queue.process().is_current()) {
             return Ok(Self(queue));

@@ -100,6 +100,8 @@ pub struct Turn<'a> {
     start: Duration,
     /// How many turns in a row have come to no step.
     empty_turns: u32,
+    /// It has been told to keep polling.
+    polls_on: Cell<bool>,
 }
 
 impl<'a> Turn<'a> {
@@ -110,6 +112,7 @@ impl<'a> Turn<'a> {
             steps: Cell::new(0),
             start: coarse_clock(),
             empty_turns,
+            polls_on: Cell::new(false),
         }
     }
 
@@ -119,6 +122,11 @@ impl<'a> Turn<'a> {
             0 => self.empty_turns.saturating_add(1),
             _ => 0,
         }
+    }
+
+    /// Whether it polled in vain. A source may also work, and yield, without counting steps.
+    pub(super) fn only_polled(&self) -> bool {
+        self.polls_on.get() && self.steps.get() == 0
     }
 
     /// This source's handle. Clone it to wake the source from elsewhere.
@@ -147,16 +155,19 @@ impl<'a> Turn<'a> {
         self.reasons.get().contains(Reasons::SHUTDOWN)
     }
 
-    /// Whether a source on `device` with nothing to do should [yield](Next::Yield) instead of preparing to
-    /// sleep. That is so for a few turns after it last [had work](Self::spend), if many others are
-    /// busy too: more is likely to come, and polling saves an arm, an event and a wake-up.
+    /// Whether a source on `device` with nothing to do should [yield](Next::Yield) instead of
+    /// preparing to sleep. That is so for a few turns after it last [had work](Self::spend), if
+    /// many others are busy too: more is likely to come, and polling saves an arm, an event and a
+    /// wake-up.
     pub fn keeps_polling(&self, device: &Device) -> bool {
         let is_worth_it = |empty_turns| match device.provider() {
             // There a poll is a system call, and there is nothing to arm.
             Provider::Soft => empty_turns == 0,
             _ => empty_turns <= EMPTY_TURNS,
         };
-        self.reasons.get().contains(Reasons::CROWDED) && is_worth_it(self.empty_turns())
+        let is_crowded = self.reasons.get().contains(Reasons::CROWDED);
+        (self.polls_on).set(is_crowded && is_worth_it(self.empty_turns()));
+        self.polls_on.get()
     }
 
     /// Counts one step of work, such as a message, and says whether it is time to

@@ -31,6 +31,8 @@ pub(super) struct Job {
     source: Box<dyn Source>,
     handle: Handle,
     empty_turns: u32,
+    /// Its last turn polled in vain.
+    only_polled: bool,
 }
 
 pub(super) struct Shared {
@@ -98,6 +100,7 @@ impl Shared {
             source,
             handle: handle.clone(),
             empty_turns: IDLE,
+            only_polled: false,
         };
         self.change(|scheduler| scheduler.record(Report::Ran(key, job, Next::Yield)));
         Ok(handle)
@@ -116,7 +119,7 @@ impl Shared {
         let (mut report, mut round) = (Report::<Job>::Started, Round::default());
         loop {
             if let Report::Ran(_, job, Next::Yield) = &report {
-                round.count(job.empty_turns > 0);
+                round.count(job.only_polled);
             }
             let (order, ring) = lock(&self.scheduler).advance(report);
             if ring {
@@ -142,6 +145,7 @@ impl Shared {
             false => guarded(|| {
                 let turn = Turn::new(&job.handle, reasons, job.empty_turns);
                 let next = job.source.turn(&turn);
+                job.only_polled = turn.only_polled();
                 job.empty_turns = match next {
                     Next::Yield => turn.empty_turns(),
                     _ => IDLE,
