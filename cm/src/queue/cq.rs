@@ -1,5 +1,6 @@
 //! One completion queue, read a batch at a time.
 
+use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -216,12 +217,16 @@ impl CompletionQueue {
     }
 
     /// A queue that cannot be waited for is of no more use. If its device was removed, the
-    /// link's events say so better than the failed call does.
+    /// link's events say so better than the failed call does. But no end explains a want of memory.
     #[cold]
     fn broken(&mut self, error: Error) -> Error {
-        self.connection.read_events();
-        self.connection.end(error);
-        self.finish(None);
+        if error.kind() == ErrorKind::OutOfMemory {
+            self.fail(error);
+        } else {
+            self.connection.read_events();
+            self.connection.end(error);
+            self.finish(None);
+        }
         self.final_error()
     }
 }

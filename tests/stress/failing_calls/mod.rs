@@ -192,7 +192,10 @@ fn peer_client(arguments: &[String]) -> Result<()> {
     let layer = Layer::named(&arguments[0]);
     for line in io::stdin().lines() {
         let address = line?.parse()?;
-        let outcome = layer.call(address).or_else(|_| layer.call(address));
+        let outcome = layer.call(address).or_else(|error| {
+            eprintln!("the client's first try: {error}");
+            layer.call(address)
+        });
         outcome.context("the listener no longer serves")?;
         println!("served");
     }
