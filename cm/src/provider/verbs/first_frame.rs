@@ -10,19 +10,18 @@
 
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
-use std::ptr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
 use super::channel::Channel;
-use super::ffi::{Zeroed, non_null};
 use super::queue_pair::QueuePair;
-use super::{sys, tcp};
+use super::tcp;
 use crate::error::{During, Error, Result};
 use crate::os::Errand;
-use crate::provider::{Operation, Queue, Remote, Segment, Status, WorkCompletion};
+use crate::provider::{Operation, Queue, Remote, Status, WorkCompletion};
 
 const READ: Operation<'_> = Operation::Read { from: NOWHERE };
 const WRITE: Operation<'_> = Operation::Write {
@@ -43,11 +42,9 @@ const LOOKS: usize = 20;
 /// Bytes can also be unread for a moment while siw takes them, and an initiator with a
 /// [`FirstFrame`] soon sends a second frame by itself. So a thread watches them for a while.
 ///
-/// # Safety
-///
-/// The result is dropped before the queue pair is destroyed.
-pub(super) unsafe fn as_responder(
-    queues: &QueuePair,
+/// The result must be dropped before the queue pair is closed.
+pub(super) fn as_responder(
+    queues: &Arc<QueuePair>,
     local: SocketAddr,
     peer: SocketAddr,
 ) -> Option<Errand> {
@@ -56,17 +53,13 @@ pub(super) unsafe fn as_responder(
             .inspect_err(|error| log::debug!("cannot inspect the socket to {peer}: {error}"))
             .is_ok_and(|ours| ours.unread > 0)
     };
-    let qp = non_null(queues.qp.as_ptr()).ok().filter(|_| has_unread())?;
+    let queues = has_unread().then(|| queues.clone())?;
     let errand = Errand::start("rdma-cm-nudge", move |stop| {
         if (0..LOOKS).all(|_| stop.pause(PATIENCE) && has_unread()) {
             log::debug!("siw has not read the first frame from {peer}");
-            // It is unsignalled, so the layer above sees at most one more flushed request.
-            let (mut read, mut nothing) = (sys::ibv_send_wr::zeroed(), Segment::default());
-            (read.wr_id, read.opcode) = (u64::MAX, sys::ibv_wr_opcode::IBV_WR_RDMA_READ);
-            (read.sg_list, read.num_sge) = ((&raw mut nothing).cast(), 1);
-            // SAFETY: the queue pair outlives this thread, and the request names no memory. The
-            // call fails only if the connection has ended, and an event reports that.
-            unsafe { sys::ibv_post_send(qp.as_ptr(), &mut read, &mut ptr::null_mut()) };
+            // It is unsignalled, so the layer above sees at most one more flushed request. It
+            // fails only if the connection has ended, and an event reports that.
+            queues.post_empty(READ, false).ok();
         }
     });
     let warn = |error: &_| log::warn!("siw may overlook the first frame from {peer}: {error}");

@@ -170,10 +170,11 @@ impl provider::Link for Link {
         if handshake.is_iwarp() {
             self.first_send.hold();
         }
-        if self.queues().domain.device.is_siw && offer.depths.initiator > 0 {
-            let (local, peer) = (handshake.local, handshake.peer);
-            // SAFETY: it is dropped before the queues.
-            let errand = unsafe { first_frame::as_responder(self.queues(), local, peer) };
+        let is_siw = |queues: &&Arc<QueuePair>| queues.domain.device.is_siw;
+        if let Some(queues) = self.queues.as_ref().filter(is_siw)
+            && offer.depths.initiator > 0
+        {
+            let errand = first_frame::as_responder(queues, handshake.local, handshake.peer);
             let _ = errand.map(|errand| self.errand.set(errand));
         }
         // The kernel has no more to say about an answered look-up, so `next_event` says it.

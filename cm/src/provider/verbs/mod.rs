@@ -20,7 +20,6 @@ mod domain;
 mod farewell;
 #[allow(unsafe_code)]
 mod ffi;
-#[allow(unsafe_code)]
 mod first_frame;
 mod first_send;
 mod handshake;
