@@ -171,7 +171,8 @@ impl Config {
         self
     }
 
-    /// How many requests a listener keeps waiting; it rejects any more. The default is 1024.
+    /// How many requests a listener keeps waiting. Past that it rejects the newest, or on soft the
+    /// oldest. The default is 1024.
     pub fn backlog(mut self, requests: u32) -> Self {
         self.options.backlog = requests.clamp(1, i32::MAX as u32);
         self

@@ -21,7 +21,7 @@ use crate::{Canceller, Config, ConnectRequest, Error, Provider, Result};
 /// Dropping it frees the port. Connections and requests that it has handed out live on.
 ///
 /// Up to a [backlog](Config::backlog) of requests wait to be taken. A thread of the listener's own
-/// rejects any more, with that reason.
+/// rejects the surplus, with that reason.
 ///
 /// ```
 /// use rdma_cm::{Config, Connector, Listener};
