@@ -69,6 +69,7 @@ pub struct Case {
 
 /// One contender's rounds.
 pub struct Summary {
+    pub rounds: Vec<f64>,
     pub median: f64,
     pub least: f64,
     pub most: f64,
@@ -115,20 +116,21 @@ impl Case {
     }
 }
 
+pub fn median(figures: impl Iterator<Item = f64>) -> f64 {
+    let mut figures: Vec<f64> = figures.collect();
+    figures.sort_by(f64::total_cmp);
+    (figures[(figures.len() - 1) / 2] + figures[figures.len() / 2]) / 2.0
+}
+
 fn summarise(samples: Vec<Sample>) -> Summary {
-    let sorted = |figure: fn(&Sample) -> f64| {
-        let mut figures: Vec<f64> = samples.iter().map(figure).collect();
-        figures.sort_by(f64::total_cmp);
-        figures
-    };
-    let median =
-        |figures: &[f64]| (figures[(figures.len() - 1) / 2] + figures[figures.len() / 2]) / 2.0;
-    let values = sorted(|sample| sample.value);
+    let each = |figure: fn(&Sample) -> f64| samples.iter().map(figure);
+    let values = each(|sample| sample.value);
     Summary {
-        median: median(&values),
-        least: values[0],
-        most: values[values.len() - 1],
-        cores: median(&sorted(|sample| sample.cpu_seconds / sample.seconds)),
-        cpu_seconds: median(&sorted(|sample| sample.cpu_seconds)),
+        median: median(values.clone()),
+        least: values.clone().fold(f64::INFINITY, f64::min),
+        most: values.clone().fold(0.0, f64::max),
+        rounds: values.collect(),
+        cores: median(each(|sample| sample.cpu_seconds / sample.seconds)),
+        cpu_seconds: median(each(|sample| sample.cpu_seconds)),
     }
 }

@@ -94,13 +94,18 @@ fn perftest(bench: &Bench, program: &str, size: usize, count: usize, index: isiz
 }
 
 /// perftest's median for a round trip, in microseconds. For all but Read it prints half of that.
-/// Its mean would not compare with ours, since it leaves the slowest rounds out.
 pub fn perftest_latency(bench: &Bench, verb: &str, size: usize, count: usize) -> Contender {
     let factor = if verb == "read" { 1.0 } else { 2.0 };
     Contender::new(
         PERFTEST,
         perftest(bench, &format!("ib_{verb}_lat"), size, count, 4).map(move |us| us * factor),
     )
+}
+
+/// perftest's mean for a round trip of Sends, which leaves out its two slowest rounds.
+pub fn perftest_mean_latency(bench: &Bench, size: usize, count: usize) -> Contender {
+    let run = perftest(bench, "ib_send_lat", size, count, 5);
+    Contender::new(PERFTEST, run.map(|us| 2.0 * us))
 }
 
 /// perftest's operations a second.

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::case::{Case, Summary};
+use crate::case::{Case, Summary, median};
 use crate::launch::Bench;
 
 struct Ratio<'a> {
@@ -27,7 +27,9 @@ fn ratios<'a>(case: &'a Case, results: &[Result<Summary>], index: usize) -> Vec<
             .zip(results)
             .filter(|(rival, _)| rivals.contains(&&*rival.name));
         ran.filter_map(|(rival, theirs)| {
-            let times = case.unit.ratio(ours.median, theirs.as_ref().ok()?.median);
+            // The machine changes speed every few seconds, so only neighbours compare.
+            let pairs = ours.rounds.iter().zip(&theirs.as_ref().ok()?.rounds);
+            let times = median(pairs.map(|(&ours, &theirs)| case.unit.ratio(ours, theirs)));
             Some(Ratio {
                 times,
                 rival: &rival.name,

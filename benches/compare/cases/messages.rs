@@ -78,12 +78,13 @@ pub fn cases(bench: &Bench) -> Vec<Case> {
         cases.push(Case::new(title, Unit::Micros, contenders));
     }
 
-    // Odd sizes, and both sides of: siw's inline limit, a base receive, a shared allocation, the
-    // reserved send buffer, sending without a copy, and the longest frames.
+    // Odd sizes, and both sides of: siw's inline limit, a base receive, a shared allocation,
+    // gathering, the reserved send buffer, sending without a copy, and the longest frames.
     let edges = [
         68,
         244,
         1024,
+        4096,
         7156,
         (32 << 10) - 1,
         (2 << 20) - 12,

@@ -36,6 +36,11 @@ pub fn cases(bench: &Bench) -> Vec<Case> {
             .goal(0.91, &[C_SPIN, SOCKET])
             .goal(1.0, &[UCX, LIBFABRIC]),
         Contender::new(OURS_SLEEPING, pingpong("never", 64, count)).goal(1.0, &[C_HELPERS]),
+        Contender::new(
+            "Spin::Never, C's calls",
+            probe("posted-sleeping", 64, count),
+        )
+        .goal(1.0, &[C_HELPERS]),
     ];
     let interfaces = [
         ("post_send and wait", "posted"),

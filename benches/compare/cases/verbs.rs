@@ -1,6 +1,6 @@
 //! Send, Read and Write beside perftest.
 
-use super::round_trips::OURS;
+use super::round_trips::{OURS, pingpong};
 use super::{rate_case, size_name};
 use crate::case::{Case, Contender, Unit};
 use crate::contenders::*;
@@ -46,6 +46,15 @@ pub fn cases(bench: &Bench) -> Vec<Case> {
                 [peer, ours.goal(0.9, &[PERFTEST]).goal(0.0, &[SOCKET])],
             ));
         }
+    }
+    if !bench.is_soft() {
+        // A loop that never yields has a better median on rxe, and stalls for milliseconds.
+        let count = bench.count(64) / 2;
+        let ours = Contender::new(OURS, pingpong("adaptive", 64, count)).goal(0.91, &[PERFTEST]);
+        let contenders = [perftest_mean_latency(bench, 64, count), ours];
+        cases.push(
+            Case::new("verbs: send latency, 64 B, mean", Unit::Micros, contenders).scattered(),
+        );
     }
     cases
 }

@@ -29,6 +29,7 @@ pub struct Args {
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Job {
     Posted,
+    PostedSleeping,
     Split,
     OutsideLoop,
     Dispatched,
@@ -59,7 +60,8 @@ enum Job {
 
 pub fn run(args: &Args) -> Result<()> {
     let figure = match args.job {
-        Job::Posted => sends::posted(args),
+        Job::Posted => sends::posted(args, Spin::Adaptive),
+        Job::PostedSleeping => sends::posted(args, Spin::Never),
         Job::Split => sends::split(args),
         Job::OutsideLoop => sends::outside_loop(args),
         Job::Dispatched => sends::dispatched(args),

@@ -39,7 +39,10 @@ fn be_passive(mut endpoint: Endpoint) -> Result<f64> {
 pub fn read_latency(args: &Args) -> Result<f64> {
     let (mut endpoint, _region, remote) = exchange(args)?;
     if args.serve {
-        return be_passive(endpoint);
+        // `ib_read_lat`'s server polls too, which spares siw's thread a sleeping core's wake-up.
+        loop {
+            endpoint.try_get_recv_completion()?;
+        }
     }
     let mut sink = Some(endpoint.alloc(args.size)?);
     median_micros(args.count, || {

@@ -27,8 +27,8 @@ pub fn plain(args: &Args, endpoint: &mut Endpoint) -> Result<f64> {
 }
 
 /// What a call-by-call port of a C program does.
-pub fn posted(args: &Args) -> Result<f64> {
-    let mut endpoint = connect(args, 2, args.size)?;
+pub fn posted(args: &Args, spin: Spin) -> Result<f64> {
+    let mut endpoint = Side::new(args, Config::default().spin(spin))?.connect(2, args.size)?;
     let message = filled(endpoint.domain(), args.size)?.freeze();
     let send = |endpoint: &mut Endpoint| {
         endpoint.post_send(message.clone())?;
