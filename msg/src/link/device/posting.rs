@@ -1,6 +1,6 @@
 //! Frames on their way out: their buffers, their posts and their completions.
 
-use rdma_cm::Buffer;
+use rdma_cm::{Buffer, Provider};
 
 use super::{Confirmation, DeviceLink, SHARE_FROM};
 use crate::link::Reserve;
@@ -16,9 +16,12 @@ impl DeviceLink {
     }
 
     /// For a caller that only sends. On InfiniBand and RoCE its posts go on succeeding after the
-    /// peer has left, but an empty poll notices that, and then the next post fails.
+    /// peer has left, but an empty poll notices that, and then the next post fails. On soft a
+    /// write notices, and the poll would flush the sends that the provider is gathering.
     pub fn notice_departure(&mut self) {
-        while self.reap_one() {}
+        if self.endpoint.device().provider() != Provider::Soft {
+            while self.reap_one() {}
+        }
     }
 
     fn reap_one(&mut self) -> bool {
