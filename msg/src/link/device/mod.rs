@@ -3,6 +3,7 @@
 mod posting;
 
 use std::collections::VecDeque;
+use std::time::Instant;
 
 use bytes::Bytes;
 use rdma_cm::{Buffer, Endpoint, Interest, RemoteSlice, WorkId};
@@ -49,6 +50,8 @@ pub struct DeviceLink {
     blocked: bool,
     /// A send buffer has come from the pool since the last rest.
     has_grown: bool,
+    /// When a caller that only sends next looks whether the peer has left.
+    next_look: Option<Instant>,
     /// Goes up whenever a call that was turned away might now succeed.
     pub progress: u64,
 }
@@ -67,6 +70,7 @@ impl DeviceLink {
             confirmation: Confirmation::NotAsked,
             blocked: false,
             has_grown: false,
+            next_look: None,
             progress: 0,
         }
     }

@@ -1,6 +1,8 @@
 //! Frames on their way out: their buffers, their posts and their completions.
 
-use rdma_cm::{Buffer, Provider};
+use std::time::{Duration, Instant};
+
+use rdma_cm::Buffer;
 
 use super::{Confirmation, DeviceLink, SHARE_FROM};
 use crate::link::Reserve;
@@ -16,10 +18,13 @@ impl DeviceLink {
     }
 
     /// For a caller that only sends. On InfiniBand and RoCE its posts go on succeeding after the
-    /// peer has left, but an empty poll notices that, and then the next post fails. On soft a
-    /// write notices, and the poll would flush the sends that the provider is gathering.
+    /// peer has left, but an empty poll notices that, and then the next post fails.
     pub fn notice_departure(&mut self) {
-        if self.endpoint.device().provider() != Provider::Soft {
+        // On soft the poll also flushes the sends that the provider is gathering.
+        const INTERVAL: Duration = Duration::from_millis(10);
+        let now = Instant::now();
+        if self.next_look.is_none_or(|due| now >= due) {
+            self.next_look = Some(now + INTERVAL);
             while self.reap_one() {}
         }
     }
