@@ -167,7 +167,9 @@ impl<L: Link> Session<L> {
     #[inline(always)]
     fn note_seen(&mut self, seen: u32) -> Result<()> {
         self.seen_by_peer += u64::from(seen.wrapping_sub(self.seen_by_peer as u32));
-        match self.seen_by_peer <= self.stats.frames_sent {
+        // A frame whose post failed may have reached the device's ring, and so the peer.
+        let unsure = u64::from(self.broken.is_some());
+        match self.seen_by_peer <= self.stats.frames_sent + unsure {
             true => Ok(()),
             false => Err(Error::protocol(
                 "the peer claims to have read frames that were never sent",

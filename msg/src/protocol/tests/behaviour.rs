@@ -131,3 +131,16 @@ fn a_receive_reports_the_post_that_ended_the_connection() {
     let failure = client.send(&mut [7][..].into()).unwrap_err().to_string();
     assert_eq!(client.try_recv().unwrap_err().to_string(), failure);
 }
+
+#[test]
+fn a_peer_that_got_the_frame_of_a_failed_post_is_not_blamed() {
+    let [mut client, mut server] = connected(1000, 1000);
+    client.link.port().refuses = true;
+    let failure = client.send(&mut [7][..].into()).unwrap_err().to_string();
+    server.stats.frames_received += 1;
+    server.send(&mut b"reply"[..].into()).unwrap();
+    let reply = server.link.port().outbound.pop_front().unwrap();
+    client.link.port().arrived.push_back(reply);
+    assert_eq!(client.try_recv().unwrap().unwrap(), "reply");
+    assert_eq!(client.try_recv().unwrap_err().to_string(), failure);
+}
