@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use harness::{Result, assert_error, eventually};
 use rdma_msg::serve::Client;
-use rdma_msg::{Bytes, Config, Connection, Error, Stats};
+use rdma_msg::{Bytes, Connection, Error, Stats};
 use rustix::process::{Pid, WaitOptions, waitpid};
 
 use crate::support::*;
@@ -25,11 +25,6 @@ harness::tests![
     a_burst_that_cannot_arrive_fails_a_send_or_the_close,
     a_forked_child_leaves_the_parents_burst_alone,
 ];
-
-/// With no keepalive there is no timer that could send a forgotten message.
-fn untimed() -> Config {
-    Config::default().keepalive(None)
-}
 
 fn message(number: u64) -> Bytes {
     Bytes::copy_from_slice(&number.to_be_bytes())

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use harness::{Result, assert_error};
-use rdma_msg::{Config, Error, Spin};
+use rdma_msg::{Error, Spin};
 
 use crate::support::*;
 
@@ -14,11 +14,6 @@ harness::tests![
     aborting_one_half_wakes_the_other,
     a_half_that_never_sleeps_lets_the_other_work,
 ];
-
-/// With no keepalive there is no timer to hide a lost wake-up.
-fn untimed() -> Config {
-    Config::default().keepalive(None)
-}
 
 fn both_halves_stream_through_an_echo() -> Result<()> {
     let count = if is_soft()? { 30_000 } else { 3000 };

@@ -92,3 +92,8 @@ pub fn sleep_on(fds: &[BorrowedFd<'_>]) -> Result<()> {
     rustix::io::retry_on_intr(|| poll(&mut fds, None))?;
     Ok(())
 }
+
+/// With no keepalive there is no timer to hide a lost wake-up or send a forgotten message.
+pub fn untimed() -> Config {
+    Config::default().keepalive(None)
+}
