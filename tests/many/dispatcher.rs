@@ -24,6 +24,7 @@ harness::tests![
     a_removal_during_a_turn_closes_once_after_it,
     a_handle_wakes_at_once_or_at_the_latest_time_given,
     a_crowd_that_only_timers_woke_goes_straight_back_to_sleep,
+    a_handler_that_is_polled_in_a_slow_crowd_hears_that_its_peer_left,
     sources_that_yield_between_pieces_of_work_are_not_made_to_rest,
     a_paused_handler_keeps_its_messages_past_the_end,
     a_full_queue_reports_room_and_completions_in_order,
@@ -252,6 +253,38 @@ fn a_crowd_that_only_timers_woke_goes_straight_back_to_sleep() -> Result<()> {
     let soon = Instant::now() + Duration::from_millis(100);
     handles.iter().for_each(|handle| handle.wake_at(soon));
     assert!(turns.iter().take(CROWD).all(|polls_on| !polls_on));
+    Ok(())
+}
+
+fn a_handler_that_is_polled_in_a_slow_crowd_hears_that_its_peer_left() -> Result<()> {
+    const CROWD: usize = 20;
+    struct Slow(UnixDatagram, Sender<()>);
+    impl Source for Slow {
+        fn as_fd(&self) -> rdma_cm::Result<BorrowedFd<'_>> {
+            Ok(self.0.as_fd())
+        }
+
+        fn turn(&mut self, turn: &Turn<'_>) -> Next {
+            thread::sleep(Duration::from_millis(3));
+            match self.1.send(()).is_err() || turn.is_shutting_down() {
+                true => Next::Close,
+                false => Next::Yield,
+            }
+        }
+    }
+    let (dispatcher, (tell, turns)) = (Dispatcher::new(1)?, channel());
+    let (handler, closes) = Echo::plain();
+    let mut client = served(&dispatcher, handler)?;
+    for _ in 0..CROWD {
+        (dispatcher.registry()).add_source(Slow(UnixDatagram::unbound()?, tell.clone()))?;
+    }
+    round_trip(&mut client, b"now it is polled")?;
+    client.disconnect()?;
+    turns.try_iter().count();
+    assert!(matches!(only_close(closes), Error::Disconnected));
+    // Polling by itself would have gone on for 64.
+    let rounds = turns.try_iter().count() / CROWD;
+    assert!(rounds < 40, "it took {rounds} rounds");
     Ok(())
 }
 

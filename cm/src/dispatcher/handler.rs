@@ -133,7 +133,7 @@ impl<H: Handler> Handled<H> {
             let found = self.endpoint.with_queues(|queues| {
                 let goal = Goal::Any(interest);
                 match (step != 1).then(|| queues.poll(goal)).transpose()? {
-                    None | Some(Interest::NONE) if puts_off_sleep => Ok(Some(Interest::NONE)),
+                    None | Some(Interest::NONE) if puts_off_sleep => queues.idle(goal).map(Some),
                     None | Some(Interest::NONE) => queues.prepare_for(goal, None),
                     ready => Ok(ready),
                 }
