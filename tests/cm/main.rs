@@ -20,6 +20,8 @@ mod keepalive;
 mod memlock;
 mod model;
 mod network;
+#[allow(unsafe_code)]
+mod overtaken;
 mod pingpong;
 mod providers;
 #[allow(unsafe_code)]
@@ -58,6 +60,7 @@ fn main() -> std::process::ExitCode {
         memlock::TESTS,
         model::TESTS,
         network::TESTS,
+        overtaken::TESTS,
         pingpong::TESTS,
         providers::TESTS,
         raw::TESTS,

@@ -4,7 +4,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use harness::{Network, Result, Side, Sleeper, assert_error, bounded, eventually, pair_through};
-use rdma_cm::{Config, Connector, Endpoint, Error, Interest, Provider};
+use rdma_cm::{Config, Connector, Endpoint, Error, Interest};
+use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::event_loop::Loop;
 use crate::fixtures::{MOMENT, echo, exchange, expect, pattern, scaled};
@@ -13,6 +14,7 @@ harness::tests![
     messages_survive_loss_a_small_mtu_and_a_partition,
     the_first_connection_to_a_neighbour_succeeds,
     silence_holds_up_no_connect_or_disconnect_past_its_bound,
+    a_last_message_that_must_be_sent_again_survives_the_disconnect,
     removing_the_device_ends_every_wait,
 ];
 
@@ -84,16 +86,38 @@ fn silence_holds_up_no_connect_or_disconnect_past_its_bound() -> Result<()> {
     assert!(start.elapsed() >= BOUND);
 
     client.send(b"lost")?;
-    match bounded(BOUND, || client.disconnect()) {
-        // siw cannot tell what TCP has yet to deliver.
-        Ok(()) => assert!(
-            client.device().transport() == rdma_cm::Transport::Iwarp
-                && client.device().provider() == Provider::Verbs
-        ),
-        outcome => drop(assert_error!(outcome, Error::TimedOut { .. })),
-    }
+    assert_error!(
+        bounded(BOUND, || client.disconnect()),
+        Error::TimedOut { .. }
+    );
     bounded(BOUND, || drop((client, server, listener)));
     network.restore()
+}
+
+/// On siw the send completes at once, and closing the socket then lets the peer's next frame draw a
+/// reset that discards it.
+fn a_last_message_that_must_be_sent_again_survives_the_disconnect() -> Result<()> {
+    let network = Network::new()?;
+    let patient = Config::default()
+        .linger(Duration::MAX)
+        .ack_timeout(Duration::from_secs(1));
+    for blocks in [true, false] {
+        let (mut client, mut server) = network.pair(&patient, 1, 64)?;
+        network.silence()?;
+        server.send(b"crossing")?;
+        client.send(b"last")?;
+        let leaver = thread::spawn(move || -> Result<()> {
+            while !blocks && !client.try_disconnect()? {
+                poll(&mut [PollFd::new(&client.as_fd()?, PollFlags::IN)], None)?;
+            }
+            Ok(client.disconnect()?)
+        });
+        thread::sleep(MOMENT);
+        network.restore()?;
+        expect(&mut server, b"last")?;
+        leaver.join().unwrap()?;
+    }
+    Ok(())
 }
 
 fn removing_the_device_ends_every_wait() -> Result<()> {

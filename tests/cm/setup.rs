@@ -13,6 +13,7 @@ use crate::fixtures::{MOMENT, exchange, expect, pattern, scaled};
 harness::tests![
     a_client_can_send_the_instant_it_is_connected,
     a_frame_that_siw_overlooks_is_delivered,
+    siw_sends_nothing_behind_a_reply_that_is_still_unread,
     a_server_can_speak_first,
     private_data_up_to_the_limit_crosses_both_ways,
     private_data_past_the_limit_is_an_error_that_states_it,
@@ -24,6 +25,8 @@ harness::tests![
     accept_nowait_serves_clients_in_any_order,
     a_request_can_be_given_its_own_settings,
 ];
+
+const MPA_REQUEST: &[u8] = b"MPA ID Req Frame\x10\x02\0\x04\0\x10\0\x10";
 
 type Client = JoinHandle<rdma_cm::Result<Endpoint>>;
 
@@ -66,7 +69,6 @@ fn a_client_can_send_the_instant_it_is_connected() -> Result<()> {
 
 /// A frame that comes before the accept is overlooked just as one that comes during it.
 fn a_frame_that_siw_overlooks_is_delivered() -> Result<()> {
-    const REQUEST: &[u8] = b"MPA ID Req Frame\x10\x02\0\x04\0\x10\0\x10";
     const PING: &[u8] = b"\0\x16\x41\x43\0\0\0\0\0\0\0\0\0\0\0\x01\0\0\0\0ping\0\0\0\0";
     if !harness::device()?.name().starts_with("siw") {
         return harness::skip("only siw overlooks a frame");
@@ -74,20 +76,40 @@ fn a_frame_that_siw_overlooks_is_delivered() -> Result<()> {
     let listener = bind(&Config::default())?;
     let mut socket = TcpStream::connect(listener.local_addr())?;
     socket.set_nodelay(true)?;
-    socket.write_all(REQUEST)?;
+    socket.write_all(MPA_REQUEST)?;
     let mut request = listener.get_request()?;
     socket.write_all(PING)?;
     request.post_recv(request.alloc(64)?)?;
     let mut server = request.accept_nowait(&[])?;
     let _client = thread::spawn(move || -> Result<_> {
         let mut read = [0; 52];
-        socket.read_exact(&mut [0; REQUEST.len()])?;
+        socket.read_exact(&mut [0; MPA_REQUEST.len()])?;
         socket.read_exact(&mut read)?;
         let sink = &read[20..32];
         socket.write_all(&[b"\0\x0e\xc1\x42", sink, &[0; 4]].concat())?;
         Ok(socket)
     });
     expect(&mut server, b"ping")
+}
+
+/// A siw client fails its connect if it finds more than the reply, and a busy one can be late.
+fn siw_sends_nothing_behind_a_reply_that_is_still_unread() -> Result<()> {
+    if !harness::device()?.name().starts_with("siw") {
+        return harness::skip("only siw can see what its client has read");
+    }
+    let listener = bind(&Config::default())?;
+    let mut socket = TcpStream::connect(listener.local_addr())?;
+    socket.write_all(MPA_REQUEST)?;
+    let request = listener.get_request()?;
+    let start = Instant::now();
+    let mut server = request.accept()?;
+    let speaker = thread::spawn(move || server.send(b"hello").map(|()| server));
+    thread::sleep(Duration::from_millis(300));
+    let length = socket.read(&mut [0; 100])?;
+    // The server's patience does have an end.
+    assert!(length == MPA_REQUEST.len() || start.elapsed() > Duration::from_millis(1900));
+    speaker.join().unwrap()?;
+    Ok(())
 }
 
 fn a_server_can_speak_first() -> Result<()> {

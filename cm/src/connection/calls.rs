@@ -95,28 +95,25 @@ impl Queues<'_> {
         self.send_queue().try_flush()
     }
 
-    /// Gives posted sends their time. That the connection ends meanwhile is no failure.
-    pub fn linger(&mut self) -> Result<()> {
-        let connection = &self.waiter.connection;
-        if !connection.is_live() {
-            return Ok(());
-        }
-        match self.flush(Goal::Linger, Some(connection.linger)) {
-            Err(error @ Error::TimedOut { .. }) => Err(error),
-            Err(_) => self.send_queue().cq.failure().cloned().map_or(Ok(()), Err),
-            Ok(()) => Ok(()),
-        }
-    }
-
-    pub fn disconnect(&mut self) -> Result<()> {
-        let start = Instant::now();
-        let flushed = self.linger();
-        let connection = &self.waiter.connection;
-        match connection.close(connection.linger.saturating_sub(start.elapsed())) {
-            true => flushed,
-            false => Err(Error::TimedOut {
-                step: Goal::Linger.step(),
-            }),
+    /// Whether an accepted connection is confirmed, and a post on it cannot block. After `false`
+    /// it is safe to sleep on the descriptor.
+    pub fn try_open(&mut self) -> Result<bool> {
+        let connection = self.waiter.connection.clone();
+        loop {
+            connection.read_events();
+            let held = connection.link().sends_held_until();
+            let established = connection.is_established();
+            if established && held.is_none() {
+                return Ok(true);
+            }
+            match self.prepare_for(Goal::Receive, held) {
+                // A message is as good as a confirmation.
+                Ok(Some(ready)) if ready.recv => return Ok(true),
+                Ok(None) if established == connection.is_established() => return Ok(false),
+                Ok(_) => {}
+                Err(_) if connection.is_established() && connection.has_ended() => return Ok(true),
+                Err(error) => return Err(error),
+            }
         }
     }
 

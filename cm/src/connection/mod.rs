@@ -11,9 +11,9 @@ mod recv_methods;
 mod send_methods;
 
 mod calls;
+mod closing;
 mod endpoint;
 mod halves;
-mod steps;
 
 pub use endpoint::Endpoint;
 pub use halves::{RecvHalf, SendHalf};

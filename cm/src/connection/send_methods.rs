@@ -37,7 +37,8 @@ macro_rules! send_methods {
         /// As [`send`](Self::send), but never waits for room.
         ///
         /// Any call that posts can block once, for up to 100 ms, if it is a kernel iWARP device's
-        /// accepting side that speaks first: iWARP has the client do that.
+        /// accepting side that speaks first: iWARP has the client do that. On siw, a client on the
+        /// same host that has not yet read the accept gets up to 2 s.
         ///
         /// # Errors
         ///

@@ -182,6 +182,12 @@ pub(crate) trait Link: Send + Sync {
         None
     }
 
+    /// Once every send has completed: whether `disconnect` would lose none of them. No descriptor
+    /// tells when that changes.
+    fn can_disconnect_without_loss(&self) -> bool {
+        true
+    }
+
     fn reject(&self, private_data: &[u8]) -> Result<()>;
 
     /// Flushes both queues, tells the peer, and wakes everyone who watches

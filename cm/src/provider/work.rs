@@ -56,6 +56,17 @@ pub(crate) enum Operation<'a> {
     },
 }
 
+impl Operation<'_> {
+    /// With no bytes, these two name no memory, and the peer's program does not see them.
+    pub const EMPTY_READ: Self = Self::Read { from: NOWHERE };
+    pub const EMPTY_WRITE: Self = Self::Write {
+        immediate: None,
+        to: NOWHERE,
+    };
+}
+
+const NOWHERE: Remote = Remote { address: 0, key: 0 };
+
 /// A request for the send queue.
 pub(crate) struct SendRequest<'a> {
     pub id: u64,

@@ -1,6 +1,7 @@
 //! What the two queues of a connection share: the link, and how far its life has come.
 
 use std::any::Any;
+use std::io::ErrorKind;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
@@ -197,15 +198,16 @@ impl Connection {
         first
     }
 
-    /// A post usually fails because the connection has ended, and that is the better story. But
-    /// no end explains a want of memory, even if the peer has left meanwhile.
+    /// A call usually fails because the connection has ended, and that is the better story. But
+    /// no end explains a want of memory, even if the peer has left meanwhile, so that is returned.
     #[cold]
-    pub fn end_after_failed_post(&self, error: Error) -> Error {
-        if error.kind() != std::io::ErrorKind::OutOfMemory {
+    pub fn end_after_failed_call(&self, error: Error) -> Option<Error> {
+        let unexplained = error.kind() == ErrorKind::OutOfMemory;
+        if !unexplained {
             self.read_events();
         }
-        self.end(error);
-        self.final_error()
+        self.end(error.clone());
+        unexplained.then_some(error)
     }
 
     /// Why it ended. A flush can be seen before its reason, so this ends it if need be.

@@ -1,6 +1,5 @@
 //! One completion queue, read a batch at a time.
 
-use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -216,17 +215,11 @@ impl CompletionQueue {
         self.stats.events += 1;
     }
 
-    /// A queue that cannot be waited for is of no more use. If its device was removed, the
-    /// link's events say so better than the failed call does. But no end explains a want of memory.
+    /// A queue that cannot be waited for is of no more use.
     #[cold]
     fn broken(&mut self, error: Error) -> Error {
-        if error.kind() == ErrorKind::OutOfMemory {
-            self.fail(error);
-        } else {
-            self.connection.read_events();
-            self.connection.end(error);
-            self.finish(None);
-        }
+        let failure = self.connection.end_after_failed_call(error);
+        self.finish(failure);
         self.final_error()
     }
 }

@@ -46,8 +46,9 @@ impl<B> PostError<B> {
             return Self::new(failure.error, memory);
         }
         keep(memory);
+        let unexplained = connection.end_after_failed_call(failure.error);
         Self {
-            error: connection.end_after_failed_post(failure.error),
+            error: unexplained.unwrap_or_else(|| connection.final_error()),
             buffer: None,
         }
     }

@@ -21,14 +21,7 @@ use super::queue_pair::QueuePair;
 use super::tcp;
 use crate::error::{During, Error, Result};
 use crate::os::Errand;
-use crate::provider::{Operation, Queue, Remote, Status, WorkCompletion};
-
-const READ: Operation<'_> = Operation::Read { from: NOWHERE };
-const WRITE: Operation<'_> = Operation::Write {
-    immediate: None,
-    to: NOWHERE,
-};
-const NOWHERE: Remote = Remote { address: 0, key: 0 };
+use crate::provider::{Operation, Queue, Status, WorkCompletion};
 
 const FIRST_PAUSE: Duration = Duration::from_micros(50);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
@@ -48,18 +41,14 @@ pub(super) fn as_responder(
     local: SocketAddr,
     peer: SocketAddr,
 ) -> Option<Errand> {
-    let has_unread = move || {
-        tcp::report(local, peer)
-            .inspect_err(|error| log::debug!("cannot inspect the socket to {peer}: {error}"))
-            .is_ok_and(|ours| ours.unread > 0)
-    };
+    let has_unread = move || tcp::inspect(local, peer).is_some_and(|ours| ours.unread > 0);
     let queues = has_unread().then(|| queues.clone())?;
     let errand = Errand::start("rdma-cm-nudge", move |stop| {
         if (0..LOOKS).all(|_| stop.pause(PATIENCE) && has_unread()) {
             log::debug!("siw has not read the first frame from {peer}");
             // It is unsignalled, so the layer above sees at most one more flushed request. It
             // fails only if the connection has ended, and an event reports that.
-            queues.post_empty(READ, false).ok();
+            queues.post_empty(Operation::EMPTY_READ, false).ok();
         }
     });
     let warn = |error: &_| log::warn!("siw may overlook the first frame from {peer}: {error}");
@@ -122,12 +111,12 @@ impl FirstFrame {
         } = self.proof
             && self.posted
         {
-            match tcp::report(peer, local) {
-                Ok(theirs) if theirs.has_frame(request_data) && theirs.unread == 0 => {
+            match tcp::inspect(peer, local) {
+                Some(theirs) if theirs.has_frame(request_data) && theirs.unread == 0 => {
                     return Ok(true);
                 }
-                Ok(_) => {}
-                Err(_) => {
+                Some(_) => {}
+                None => {
                     self.proof = Proof::Answer;
                     self.posted = self.proof.ask(queues)?;
                 }
@@ -143,7 +132,7 @@ impl FirstFrame {
             None if self.posted && !has_news(channel)? => {
                 self.pause = (self.pause * 2).min(LONGEST_PAUSE);
                 if self.pause > PATIENCE {
-                    queues.post_empty(WRITE, false).ok();
+                    queues.post_empty(Operation::EMPTY_WRITE, false).ok();
                 }
                 Ok(false)
             }
@@ -161,8 +150,8 @@ impl Proof {
     /// Posts the frame. False if the connection has ended already, which an event reports.
     fn ask(&self, queues: &QueuePair) -> Result<bool> {
         let posted = match self {
-            Self::Socket { .. } => queues.post_empty(WRITE, false),
-            Self::Answer => queues.post_empty(READ, true),
+            Self::Socket { .. } => queues.post_empty(Operation::EMPTY_WRITE, false),
+            Self::Answer => queues.post_empty(Operation::EMPTY_READ, true),
         };
         match posted {
             Ok(()) => Ok(true),

@@ -57,6 +57,10 @@ impl Handshake {
         self.device.as_ref().is_some_and(|device| device.is_iwarp())
     }
 
+    fn is_siw(&self) -> bool {
+        self.device.as_ref().is_some_and(|device| device.is_siw)
+    }
+
     /// Whether the queue pair is taken to RTS by [`QueuePair::make_ready`].
     fn is_made_ready_by_hand(&self) -> bool {
         !self.datagram && !self.is_iwarp()
@@ -69,9 +73,14 @@ impl Handshake {
 
     /// Whether an accepted siw connection has had a frame. No other device can tell.
     pub(super) fn has_initiator_spoken(&self) -> bool {
-        self.device.as_ref().is_some_and(|device| device.is_siw)
-            && tcp::report(self.local, self.peer)
-                .is_ok_and(|ours| ours.has_frame(self.request_data))
+        self.is_siw()
+            && tcp::inspect(self.local, self.peer)
+                .is_some_and(|ours| ours.has_frame(self.request_data))
+    }
+
+    /// Whether an initiator on this host has yet to read siw's reply.
+    pub(super) fn is_reply_unread(&self) -> bool {
+        self.is_siw() && tcp::inspect(self.peer, self.local).is_some_and(|theirs| theirs.unread > 0)
     }
 
     pub(super) fn set_device(&mut self, id: &Id) -> Result<()> {

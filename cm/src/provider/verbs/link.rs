@@ -14,6 +14,7 @@ use super::domain::Domain;
 use super::first_send::FirstSend;
 use super::handshake::{Handshake, Phase};
 use super::id::Id;
+use super::last_frame::LastFrame;
 use super::queue_pair::QueuePair;
 use super::route::Route;
 use super::tcp;
@@ -29,6 +30,7 @@ pub(super) struct Link {
     subscription: Option<Subscription>,
     queues: Option<Arc<QueuePair>>,
     first_send: FirstSend,
+    last_frame: LastFrame,
     id: Id,
     /// None while a request is on its listener's channel, where it costs no descriptor.
     alarm: Option<Arc<Alarm>>,
@@ -59,6 +61,7 @@ impl Link {
             subscription: None,
             queues: None,
             first_send: FirstSend::default(),
+            last_frame: LastFrame::default(),
             id,
             alarm: None,
             handshake: Mutex::new(Handshake {
@@ -79,6 +82,10 @@ impl Link {
         self.queues
             .as_ref()
             .expect("queues are made before they are used")
+    }
+
+    fn queues_on_siw(&self) -> Option<&Arc<QueuePair>> {
+        (self.queues.as_ref()).filter(|queues| queues.domain.device.is_siw)
     }
 
     fn own_alarm(&mut self) -> Result<Arc<Alarm>> {
@@ -170,8 +177,7 @@ impl provider::Link for Link {
         if handshake.is_iwarp() {
             self.first_send.hold();
         }
-        let is_siw = |queues: &&Arc<QueuePair>| queues.domain.device.is_siw;
-        if let Some(queues) = self.queues.as_ref().filter(is_siw)
+        if let Some(queues) = self.queues_on_siw()
             && offer.depths.initiator > 0
         {
             let errand = first_frame::as_responder(queues, handshake.local, handshake.peer);
@@ -185,20 +191,19 @@ impl provider::Link for Link {
     }
 
     fn sends_held_until(&self) -> Option<Instant> {
-        self.first_send.held_until()
+        (self.first_send).held_until(|| lock(&self.handshake).is_reply_unread())
     }
 
     fn unanswered_for(&self) -> Option<Duration> {
-        self.queues
-            .as_ref()
-            .filter(|queues| queues.domain.device.is_siw)?;
-        match tcp::report(self.local_addr(), self.peer_addr()) {
-            Ok(report) => Some(report.unanswered_for.unwrap_or_default()),
-            Err(error) => {
-                log::debug!("cannot inspect the socket to {}: {error}", self.peer_addr());
-                None
-            }
-        }
+        self.queues_on_siw()?;
+        let ours = tcp::inspect(self.local_addr(), self.peer_addr())?;
+        Some(ours.unanswered_for.unwrap_or_default())
+    }
+
+    fn can_disconnect_without_loss(&self) -> bool {
+        self.queues_on_siw().is_none_or(|queues| {
+            (self.last_frame).has_arrived(queues, self.local_addr(), self.peer_addr())
+        })
     }
 
     fn reject(&self, private_data: &[u8]) -> Result<()> {
@@ -293,8 +298,10 @@ impl provider::Link for Link {
 
     unsafe fn post_send(&self, request: &SendRequest<'_>) -> Posted {
         if self.first_send.is_held() {
-            self.first_send
-                .wait(|| lock(&self.handshake).has_initiator_spoken());
+            self.first_send.wait(
+                || lock(&self.handshake).has_initiator_spoken(),
+                || lock(&self.handshake).is_reply_unread(),
+            );
         }
         // SAFETY: the caller's promise is the same.
         unsafe { self.queues().post_send(request) }

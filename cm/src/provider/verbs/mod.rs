@@ -25,6 +25,7 @@ mod first_send;
 mod handshake;
 #[allow(unsafe_code)]
 mod id;
+mod last_frame;
 #[allow(unsafe_code)]
 mod link;
 mod listener;

@@ -27,6 +27,9 @@ pub(super) struct Report {
     pub unread: u32,
     /// All the bytes that have ever arrived.
     received: u64,
+    /// All the bytes that the peer has ever acknowledged, and those that it has yet to.
+    pub acknowledged: u64,
+    pub unacknowledged: u32,
     /// How long the peer has acknowledged nothing, if it owes an acknowledgement.
     pub unanswered_for: Option<Duration>,
 }
@@ -39,11 +42,13 @@ impl Report {
     }
 }
 
-pub(super) fn report(local: SocketAddr, peer: SocketAddr) -> io::Result<Report> {
+/// `None` if the socket is gone or on another host, or the kernel does not tell.
+pub(super) fn inspect(local: SocketAddr, peer: SocketAddr) -> Option<Report> {
     // siw ties a wildcard listener's sockets to the interface, and they are found only with it.
-    let answer =
-        ask(local, peer, 0).or_else(|_| ask(local, peer, addresses::interface_of(local.ip())))?;
-    parse(&answer).ok_or_else(|| io::ErrorKind::InvalidData.into())
+    let answer = ask(local, peer, 0)
+        .or_else(|_| ask(local, peer, addresses::interface_of(local.ip())))
+        .inspect_err(|error| log::debug!("cannot inspect the socket to {peer}: {error}"));
+    parse(&answer.ok()?)
 }
 
 fn ask(local: SocketAddr, peer: SocketAddr, interface: u32) -> io::Result<Vec<u8>> {
@@ -80,9 +85,15 @@ fn parse(answer: &[u8]) -> Option<Report> {
     let owes = unacked > 0 || probes > 1;
     Some(Report {
         unread: word(answer, HEADER + 56)?,
-        received: u64::from_ne_bytes(*info.get(128..)?.first_chunk()?),
+        received: double_word(info, 128)?,
+        acknowledged: double_word(info, 120)?,
+        unacknowledged: word(answer, HEADER + 60)?,
         unanswered_for: owes.then(|| Duration::from_millis(last_ack_ms.into())),
     })
+}
+
+fn double_word(bytes: &[u8], at: usize) -> Option<u64> {
+    Some(u64::from_ne_bytes(*bytes.get(at..)?.first_chunk()?))
 }
 
 fn word(bytes: &[u8], at: usize) -> Option<u32> {

@@ -4,16 +4,9 @@ use std::time::{Duration, Instant};
 
 use super::posting::Flags;
 use super::{Ours, SendQueue};
-use crate::provider::{Operation, Remote, Segment};
+use crate::provider::{Operation, Segment};
 use crate::queue::keepalive::{Observation, Verdict, next_check};
 use crate::{Error, Result, Transport};
-
-const NOWHERE: Remote = Remote { address: 0, key: 0 };
-const EMPTY_READ: Operation<'_> = Operation::Read { from: NOWHERE };
-const EMPTY_WRITE: Operation<'_> = Operation::Write {
-    immediate: None,
-    to: NOWHERE,
-};
 
 impl SendQueue {
     /// Posts a request of our own, with no bytes, into its reserved slot.
@@ -27,7 +20,7 @@ impl SendQueue {
         let request = self.request(operation, segments, flags);
         // SAFETY: it names no memory, and at most one marker of each kind is in flight.
         if let Err(failure) = unsafe { self.cq.connection.link().post_send(&request) } {
-            self.cq.connection.end_after_failed_post(failure.error);
+            self.cq.connection.end_after_failed_call(failure.error);
             // One that reached the ring can still complete.
             if !failure.queued {
                 return None;
@@ -49,7 +42,7 @@ impl SendQueue {
             if self.unsignalled.0 == 0 || self.flush_marker.is_some() || !self.cq.is_open() {
                 break;
             }
-            self.flush_marker = self.post_marker(Ours::FlushMarker, EMPTY_WRITE);
+            self.flush_marker = self.post_marker(Ours::FlushMarker, Operation::EMPTY_WRITE);
         }
         if !unfinished(self) {
             return Ok(true);
@@ -79,8 +72,8 @@ impl SendQueue {
             // iWARP completes a Write without hearing from the peer, but TCP has to get it across.
             // The peer's device is most likely of our own kind.
             let operation = match can_read && device.capabilities().answers_empty_reads {
-                true => EMPTY_READ,
-                false => EMPTY_WRITE,
+                true => Operation::EMPTY_READ,
+                false => Operation::EMPTY_WRITE,
             };
             match self.keepalive.judge(now, seen) {
                 Verdict::Probe => self.probe = self.post_marker(Ours::Probe, operation),

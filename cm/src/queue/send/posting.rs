@@ -163,10 +163,12 @@ impl SendQueue {
         keep: impl FnOnce(&mut Self, M),
     ) -> Result<(), PostError<M>> {
         if let Err(failure) = outcome {
+            // siw can take a request from its ring before the doorbell, and the peer can answer it
+            // and leave in that time. Only the request's completion tells whether it went.
+            let may_have_gone = failure.queued && matches!(failure.error, Error::Disconnected);
             let connection = self.cq.connection.clone();
-            return Err(PostError::of(failure, memory, &connection, |memory| {
-                keep(self, memory)
-            }));
+            let error = PostError::of(failure, memory, &connection, |memory| keep(self, memory));
+            return if may_have_gone { Ok(()) } else { Err(error) };
         }
         keep(self, memory);
         Ok(())
