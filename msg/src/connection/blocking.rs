@@ -17,6 +17,11 @@ pub(crate) trait Driver {
     /// Blocks until the step that was just turned away is worth repeating, or `deadline`.
     fn wait(&mut self, deadline: Option<Instant>) -> Result<()>;
 
+    /// [`Core::await_reply`], for a driver that may hold the core while it sleeps.
+    fn await_reply(&mut self) -> Option<Bytes> {
+        None
+    }
+
     /// The blocking call is over.
     fn end_wait(&mut self) {}
 
@@ -100,13 +105,14 @@ pub(crate) trait Driver {
 
     #[inline(always)]
     fn receive(&mut self, timeout: Option<Duration>) -> Result<Option<Bytes>> {
-        // A wait polls too, and unlike an empty `try_recv` it reads no clock for that.
-        let mut is_first = timeout.is_none();
-        self.block("waiting for a message", timeout, |core| {
-            match std::mem::take(&mut is_first) && core.session.awaits_reply() {
-                true => Err(Error::WouldBlock),
-                false => core.try_recv(),
-            }
-        })
+        match timeout.is_none().then(|| self.await_reply()).flatten() {
+            Some(reply) => Ok(Some(reply)),
+            None => self.receive_any(timeout),
+        }
+    }
+
+    #[inline(never)]
+    fn receive_any(&mut self, timeout: Option<Duration>) -> Result<Option<Bytes>> {
+        self.block("waiting for a message", timeout, Core::try_recv)
     }
 }

@@ -123,6 +123,21 @@ impl Core {
         outcome
     }
 
+    /// The short way through a conversation: if only the peer's next frame can change anything,
+    /// blocks for it, and returns its small message. All else, errors too, is left to `try_recv`
+    /// and `wait`, which find it again.
+    #[inline(always)]
+    pub fn await_reply(&mut self) -> Option<Bytes> {
+        let session = &mut self.session;
+        let has_timer = session.link.is_worth_resting(session.wished_size());
+        if has_timer || session.link.interest() != Interest::RECV || !session.awaits_reply() {
+            return None;
+        }
+        self.burst.end_run();
+        let frame = session.link.await_frame()?;
+        session.take_small(frame)
+    }
+
     /// Blocks until the link has news, or `deadline`. The caller has just been turned away.
     #[inline]
     pub fn wait(&mut self, deadline: Option<Instant>) -> Result<()> {

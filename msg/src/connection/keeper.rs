@@ -73,6 +73,12 @@ impl Keeper {
         outcome
     }
 
+    /// The core, for a call that gathers nothing. `None` if it has to be fetched.
+    #[inline(always)]
+    pub fn at_home(&mut self) -> Option<&mut Core> {
+        self.home.as_deref_mut()
+    }
+
     /// Looks at the core wherever it is.
     pub fn inspect<T>(&self, look: impl FnOnce(&Core) -> T) -> T {
         if let (None, Some((shelf, _))) = (&self.home, &self.away)

@@ -11,7 +11,6 @@ macro_rules! recv_methods {
         ///
         /// [`Error::Cancelled`], or after the last whole message the connection's error, such as
         /// [`Error::CutOff`].
-        #[inline]
         pub fn recv(&mut self) -> Result<Option<Bytes>> {
             self.receive(None)
         }
@@ -126,7 +125,7 @@ const MOVE_FROM: usize = 32 << 10;
 
 pub(crate) fn move_into(buffer: &mut Vec<u8>, message: Option<bytes::Bytes>) -> Option<usize> {
     let message = message?;
-    // A message that was put together from several frames already is a `Vec`.
+    // A message that was put together from several frames is a `Vec` already, unless it is huge.
     match message.len() >= MOVE_FROM && message.is_unique() {
         true => *buffer = message.into(),
         false => message[..].clone_into(buffer),

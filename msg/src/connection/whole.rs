@@ -214,6 +214,11 @@ impl Driver for Connection {
     fn wait(&mut self, deadline: Option<Instant>) -> Result<()> {
         self.core.with(|core| core.wait(deadline))
     }
+
+    #[inline(always)]
+    fn await_reply(&mut self) -> Option<Bytes> {
+        self.core.at_home()?.await_reply()
+    }
 }
 
 impl fmt::Debug for Connection {

@@ -18,8 +18,9 @@ pub const FEWEST: u8 = 2 * (KEPT + 1);
 /// The peer's receives that this side may use.
 #[derive(Default)]
 pub struct Credits {
-    /// Oldest first.
-    runs: VecDeque<Grant>,
+    /// The runs of receives of one size, oldest first. Usually there is only the last.
+    earlier: VecDeque<Grant>,
+    last: Grant,
     count: u8,
     /// How many of the oldest may take a body.
     unheld: u8,
@@ -31,15 +32,22 @@ impl Credits {
         self.count = self.count.checked_add(grant.count).ok_or_else(|| {
             Error::protocol(format!("the peer granted more than {MAX_CREDITS} credits"))
         })?;
-        match self.runs.back_mut() {
-            _ if grant.count == 0 => {}
-            Some(last) if last.order == grant.order => last.count += grant.count,
-            _ => self.runs.push_back(grant),
+        if grant.order == self.last.order {
+            self.last.count += grant.count;
+        } else if grant.count > 0 {
+            self.begin_run(grant);
         }
         if !hold {
             self.unheld = self.count;
         }
         Ok(())
+    }
+
+    #[cold]
+    fn begin_run(&mut self, grant: Grant) {
+        let before = std::mem::replace(&mut self.last, grant);
+        self.earlier
+            .extend(Some(before).filter(|run| run.count > 0));
     }
 
     pub fn count(&self) -> u8 {
@@ -54,7 +62,7 @@ impl Credits {
     /// How long the next frame may be, if it may have a body.
     #[inline]
     pub fn room(&self) -> Option<usize> {
-        let next = self.runs.front()?;
+        let next = self.earlier.front().unwrap_or(&self.last);
         (self.count > KEPT && self.unheld > 0).then(|| next.size())
     }
 
@@ -69,10 +77,11 @@ impl Credits {
     pub fn spend(&mut self) -> u8 {
         self.count -= 1;
         self.unheld = self.unheld.saturating_sub(1);
-        let order = self.runs[0].order;
-        self.runs[0].count -= 1;
-        if self.runs[0].count == 0 {
-            self.runs.pop_front();
+        let next = self.earlier.front_mut().unwrap_or(&mut self.last);
+        next.count -= 1;
+        let Grant { count, order } = *next;
+        if count == 0 {
+            self.earlier.pop_front();
         }
         order
     }

@@ -1,27 +1,25 @@
 //! From the bodies of frames to whole messages.
 
 use std::collections::VecDeque;
-use std::io;
 
 use bytes::{Bytes, BytesMut};
 
-use super::wire::{PREFIX, split_prefix};
-use crate::{Error, Result};
+use super::partial::Partial;
+use super::wire::{PREFIX, prefix, split_prefix};
+use crate::Result;
 
 /// Small messages share allocations of this size, so keeping one keeps no more than this.
 const SHARED: usize = 4096;
+const SMALL: usize = SHARED / 4;
 /// What a waiting message costs beyond its bytes.
 const OVERHEAD: usize = 32;
-/// The most that is allocated for a message on the peer's word. Past that it doubles.
-const ON_TRUST: usize = 2 << 20;
 
 pub struct Inbox {
     messages: VecDeque<Bytes>,
     cost: usize,
     shared: BytesMut,
-    partial: Vec<u8>,
-    /// What `partial` lacks. It is 0 between messages.
-    missing: usize,
+    /// It misses nothing between messages.
+    partial: Partial,
     limit: usize,
 }
 
@@ -31,8 +29,7 @@ impl Inbox {
             messages: VecDeque::new(),
             cost: 0,
             shared: BytesMut::new(),
-            partial: Vec::new(),
-            missing: 0,
+            partial: Partial::default(),
             limit,
         }
     }
@@ -45,13 +42,13 @@ impl Inbox {
 
     #[inline]
     pub fn is_mid_message(&self) -> bool {
-        self.missing > 0
+        self.partial.missing() > 0
     }
 
     /// How much has arrived of an unfinished message.
     #[inline]
     pub fn partial_length(&self) -> usize {
-        self.partial.len()
+        self.partial.filled()
     }
 
     #[inline(always)]
@@ -76,8 +73,7 @@ impl Inbox {
     }
 
     pub fn discard_partial(&mut self) {
-        self.partial = Vec::new();
-        self.missing = 0;
+        self.partial = Partial::default();
     }
 
     /// Whether `body` is one whole message, too long to share an allocation.
@@ -88,51 +84,43 @@ impl Inbox {
             && split_prefix(body, self.limit).is_ok_and(|(length, rest)| length == rest.len())
     }
 
+    /// The message, if `body` is just one that is short enough to share an allocation.
+    #[inline(always)]
+    pub fn one_small_message<'a>(&self, body: &'a [u8]) -> Option<&'a [u8]> {
+        let (&length, message) = body.split_first_chunk()?;
+        let is_small = message.len() <= SMALL && message.len() <= self.limit;
+        (is_small && length == prefix(message.len())).then_some(message)
+    }
+
     /// Copies the messages out of a frame's `body`.
     #[inline(always)]
     pub fn unpack(&mut self, mut body: &[u8]) -> Result<()> {
         while !body.is_empty() {
             if !self.is_mid_message() {
                 let (length, rest) = split_prefix(body, self.limit)?;
-                if length <= rest.len().min(SHARED / 4) {
-                    self.push_small(&rest[..length]);
+                if length <= rest.len().min(SMALL) {
+                    let message = self.copy_small(&rest[..length]);
+                    self.push(message);
                     body = &rest[length..];
                     continue;
                 }
-                (self.missing, body) = (length, rest);
+                (self.partial, body) = (Partial::new(length), rest);
             }
-            let (piece, rest) = body.split_at(self.missing.min(body.len()));
-            self.extend(piece)?;
+            let (piece, rest) = body.split_at(self.partial.missing().min(body.len()));
+            if let Some(message) = self.partial.extend(piece)? {
+                self.push(message);
+            }
             body = rest;
         }
         Ok(())
     }
 
     #[inline(always)]
-    fn push_small(&mut self, message: &[u8]) {
+    pub fn copy_small(&mut self, message: &[u8]) -> Bytes {
         if self.shared.capacity() < message.len() && !self.shared.try_reclaim(message.len()) {
             self.shared = BytesMut::with_capacity(SHARED);
         }
         self.shared.extend_from_slice(message);
-        let message = self.shared.split().freeze();
-        self.push(message);
-    }
-
-    #[inline(never)]
-    fn extend(&mut self, piece: &[u8]) -> Result<()> {
-        let partial = &mut self.partial;
-        if partial.capacity() - partial.len() < piece.len() {
-            let more = partial.len().max(ON_TRUST).max(piece.len());
-            partial
-                .try_reserve_exact(more.min(self.missing))
-                .map_err(|_| Error::os("hold a message", io::ErrorKind::OutOfMemory))?;
-        }
-        partial.extend_from_slice(piece);
-        self.missing -= piece.len();
-        if self.missing == 0 {
-            let message = std::mem::take(partial).into();
-            self.push(message);
-        }
-        Ok(())
+        self.shared.split().freeze()
     }
 }

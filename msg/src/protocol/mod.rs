@@ -6,6 +6,7 @@ mod ending;
 mod framing;
 mod inbox;
 mod outgoing;
+mod partial;
 mod receiving;
 mod sending;
 mod session;
@@ -64,6 +65,9 @@ pub(crate) trait Link {
     /// Sends `head` and `tail` as one frame, leaving `head` as it was. A frame with a body must
     /// have been reserved for, if it needs that.
     fn send(&mut self, head: &mut Vec<u8>, tail: Piece<'_>) -> Result<()>;
+
+    /// As `send`, for a frame that needs no reserve. After `WouldBlock`, `send` may still succeed.
+    fn send_short(&mut self, frame: &[u8]) -> Result<()>;
 
     /// Succeeds once the peer's device has all that was sent before the first call.
     fn confirm(&mut self) -> Result<()>;

@@ -16,15 +16,73 @@ impl<L: Link> Session<L> {
     /// The next message, or `None` after the peer's last.
     #[inline(always)]
     pub fn try_recv(&mut self) -> Result<Option<Bytes>> {
-        self.read_until_input();
-        if let Some(message) = self.inbox.pop() {
-            self.stats.messages_received += 1;
-            self.stats.bytes_received += message.len() as u64;
-            if self.window.is_holding() {
+        if self.is_between_messages() {
+            match self.link.receive() {
+                Ok(None) => {}
+                Ok(Some(frame)) => match self.take_small(frame) {
+                    Some(message) => return Ok(Some(message)),
+                    None => self.read_on(0),
+                },
+                Err(error) => self.end_after_reading(error),
+            }
+        } else if !self.has_input() {
+            self.read_until_input();
+        }
+        match self.inbox.pop() {
+            Some(message) => {
+                self.count_received(&message);
+                if self.window.is_holding() {
+                    self.send_notices();
+                }
+                Ok(Some(message))
+            }
+            None => self.without_message(),
+        }
+    }
+
+    /// Whether the next frame's message can go straight to the caller.
+    #[inline(always)]
+    fn is_between_messages(&self) -> bool {
+        self.inbox.cost() == 0
+            && !self.inbox.is_mid_message()
+            && !self.has_peer_finished()
+            && !self.discarding
+            && self.ended.is_none()
+            && self.unfinished.is_none()
+    }
+
+    /// Reads a frame between two messages. The usual one holds one small message, which is returned
+    /// and need not pass through the inbox.
+    #[inline(always)]
+    pub fn take_small(&mut self, frame: L::Frame) -> Option<Bytes> {
+        let body = frame
+            .get(Header::SIZE..)
+            .filter(|_| Header::is_plain(&frame));
+        let Some(bytes) = body.and_then(|body| self.inbox.one_small_message(body)) else {
+            if self.take_frame(frame) {
                 self.send_notices();
             }
-            return Ok(Some(message));
+            return None;
+        };
+        if let Err(error) = self.read_header(&frame) {
+            self.end(error);
+            return None;
         }
+        let message = self.inbox.copy_small(bytes);
+        self.link.recycle(frame);
+        self.count_received(&message);
+        self.send_notices();
+        Some(message)
+    }
+
+    #[inline(always)]
+    fn count_received(&mut self, message: &Bytes) {
+        self.stats.messages_received += 1;
+        self.stats.bytes_received += message.len() as u64;
+    }
+
+    #[inline(never)]
+    fn without_message(&mut self) -> Result<Option<Bytes>> {
         self.send_all_due();
         if !self.has_peer_finished() {
             return Err(self.ended().unwrap_or(Error::WouldBlock));
@@ -34,14 +92,17 @@ impl<L: Link> Session<L> {
     }
 
     /// Reads no further than `try_recv` needs, so that a slow reader slows the peer.
-    #[inline(always)]
+    #[inline]
     pub fn read_until_input(&mut self) {
-        let enough = self.inbox.partial_length().saturating_add(BYTES_PER_CALL);
+        self.read_on(self.inbox.partial_length());
+    }
+
+    /// `before` is how much of an unfinished message there was when the call began.
+    #[inline(never)]
+    fn read_on(&mut self, before: usize) {
+        let enough = before.saturating_add(BYTES_PER_CALL);
         for _ in 0..FRAMES_PER_CALL {
-            if self.has_input()
-                || self.inbox.partial_length() >= enough
-                || !self.read_frame_inline()
-            {
+            if self.has_input() || self.inbox.partial_length() >= enough || !self.read_frame() {
                 break;
             }
             if self.unfinished.is_some() {
@@ -57,10 +118,8 @@ impl<L: Link> Session<L> {
     #[inline(always)]
     pub fn awaits_reply(&mut self) -> bool {
         !self.unacknowledged
-            && !self.has_input()
-            && !self.has_peer_finished()
+            && self.is_between_messages()
             && !self.has_packed()
-            && self.unfinished.is_none()
             && self.broken.is_none()
             && !self.has_notice()
     }
@@ -95,32 +154,41 @@ impl<L: Link> Session<L> {
     /// Reads one frame, and says whether there was one.
     #[inline(never)]
     pub(super) fn read_frame(&mut self) -> bool {
-        self.read_frame_inline()
-    }
-
-    #[inline(always)]
-    fn read_frame_inline(&mut self) -> bool {
         if self.ended.is_some() {
             return false;
         }
-        let outcome = match self.link.receive() {
-            Ok(None) => return false,
-            Ok(Some(frame)) => self.digest(frame),
-            // That is how the link reports our own abort, after a post has failed.
-            Err(closed @ Error::Transport(rdma_cm::Error::Closed)) => {
-                self.check_unbroken().and(Err(closed))
+        match self.link.receive() {
+            Ok(frame) => frame.is_some_and(|frame| self.take_frame(frame)),
+            Err(error) => {
+                self.end_after_reading(error);
+                false
             }
-            Err(error) => Err(error),
-        };
+        }
+    }
+
+    #[cold]
+    fn end_after_reading(&mut self, error: Error) {
+        self.end(match (&error, &self.broken) {
+            // That is how the link reports our own abort, after a post has failed.
+            (Error::Transport(rdma_cm::Error::Closed), Some(failure)) => failure.clone(),
+            _ => error,
+        });
+    }
+
+    /// False if the frame has ended the connection.
+    #[inline(never)]
+    fn take_frame(&mut self, frame: L::Frame) -> bool {
+        let outcome = self.digest(frame);
         if self.discarding {
             self.inbox.discard_messages();
         }
         outcome.map_err(|error| self.end(error)).is_ok()
     }
 
+    /// Takes in what any frame says about credits and progress.
     #[inline(always)]
-    fn digest(&mut self, frame: L::Frame) -> Result<()> {
-        let header = Header::parse(&frame)?;
+    fn read_header(&mut self, frame: &[u8]) -> Result<Header> {
+        let header = Header::parse(frame)?;
         let has_body = frame.len() > Header::SIZE;
         self.window.consume(has_body)?;
         self.credits.add(header.grant, header.hold)?;
@@ -129,8 +197,12 @@ impl<L: Link> Session<L> {
         self.stats.frames_received += 1;
         self.unacknowledged |= has_body;
         self.demand.streams &= !has_body;
+        Ok(header)
+    }
 
-        if has_body && self.peer_finish != Finish::No {
+    fn digest(&mut self, frame: L::Frame) -> Result<()> {
+        let header = self.read_header(&frame)?;
+        if frame.len() > Header::SIZE && self.peer_finish != Finish::No {
             return Err(Error::protocol("the peer sent a message after finishing"));
         }
         if header.withdraw {

@@ -35,11 +35,15 @@ impl<L: Link> Session<L> {
         if !is_clear {
             return false;
         }
-        self.frame.extend_from_slice(&prefix(bytes.len()));
-        if self.transmit(Piece { bytes, owner: None }, false).is_err() {
-            self.frame.truncate(Header::SIZE);
+        let (header, frame) = (self.header(false), &mut self.short_frame[..length]);
+        frame[..Header::SIZE].copy_from_slice(&header.encode());
+        frame[Header::SIZE..][..PREFIX].copy_from_slice(&prefix(bytes.len()));
+        frame[Header::SIZE + PREFIX..].copy_from_slice(bytes);
+        if let Err(error) = self.link.send_short(frame) {
+            self.note_failure(&error);
             return false;
         }
+        self.count_frame(header, true);
         self.count_sent(bytes.len());
         if self.window.is_used() {
             // The next frame grants these. A failure is kept for the next send.

@@ -35,6 +35,8 @@ pub struct Session<L> {
     pub(super) frame: Vec<u8>,
     /// How long `frame` may get, once it has a body.
     pub(super) frame_room: usize,
+    /// Where a frame of one short message is put together.
+    pub(super) short_frame: [u8; Grant::BASE.size()],
     /// What has been packed into full frames since the last flush.
     pub(super) batch: usize,
     /// A message that `try_send` accepted, and how much of it has gone.
@@ -79,6 +81,7 @@ impl<L: Link> Session<L> {
             demand: Demand::NONE,
             frame: vec![0; Header::SIZE],
             frame_room: 0,
+            short_frame: [0; Grant::BASE.size()],
             batch: 0,
             unfinished: None,
             mid_message: false,
@@ -116,13 +119,22 @@ impl<L: Link> Session<L> {
     pub(super) fn emit(&mut self, tail: Piece<'_>, more: bool) -> Result<()> {
         self.check_unbroken()?;
         self.refill()?;
-        self.transmit(tail, more)
+        let header = self.header(more);
+        if !self.credits.allows(header.grant) {
+            return Err(Error::WouldBlock);
+        }
+        self.frame[..Header::SIZE].copy_from_slice(&header.encode());
+        let sent = self.link.send(&mut self.frame, tail);
+        self.note(sent)?;
+        self.count_frame(header, self.has_packed() || !tail.bytes.is_empty());
+        self.frame.truncate(Header::SIZE);
+        Ok(())
     }
 
-    /// As `emit`, with only the receives that have been posted already.
+    /// What the next frame has to say.
     #[inline(always)]
-    pub(super) fn transmit(&mut self, tail: Piece<'_>, more: bool) -> Result<()> {
-        let header = Header {
+    pub(super) fn header(&self, more: bool) -> Header {
+        Header {
             more,
             withdraw: self.withdraw_due,
             finish: self.finish != Finish::No && !more,
@@ -130,20 +142,17 @@ impl<L: Link> Session<L> {
             wish: self.demand.wish(),
             grant: self.window.untold(),
             seen: self.stats.frames_received as u32,
-        };
-        if !self.credits.allows(header.grant) {
-            return Err(Error::WouldBlock);
         }
-        self.frame[..Header::SIZE].copy_from_slice(&header.encode());
-        let sent = self.link.send(&mut self.frame, tail);
-        self.note(sent)?;
+    }
 
+    /// A frame has gone.
+    #[inline(always)]
+    pub(super) fn count_frame(&mut self, header: Header, has_body: bool) {
         let order = self.credits.spend();
         self.window.told(header.hold);
         self.stats.frames_sent += 1;
         self.to_burn = self.to_burn.saturating_sub(1);
-        if self.has_packed() || !tail.bytes.is_empty() {
-            self.frame.truncate(Header::SIZE);
+        if has_body {
             self.demand.count_frame(order);
             (self.last_with_body, self.stalled) = (self.stats.frames_sent, false);
             self.to_burn = 0;
@@ -151,9 +160,8 @@ impl<L: Link> Session<L> {
         if header.finish {
             self.finish = Finish::Told;
         }
-        (self.mid_message, self.withdraw_due) = (more, false);
+        (self.mid_message, self.withdraw_due) = (header.more, false);
         (self.unacknowledged, self.acknowledge) = (false, false);
-        Ok(())
     }
 
     /// Sends a frame if the peer needs to hear something that cannot wait for a message.
@@ -220,7 +228,7 @@ impl<L: Link> Session<L> {
     }
 
     #[cold]
-    fn note_failure(&mut self, error: &Error) {
+    pub(super) fn note_failure(&mut self, error: &Error) {
         if !matches!(error, Error::WouldBlock) && self.broken.is_none() {
             self.broken = Some(error.clone());
             self.link.abort();

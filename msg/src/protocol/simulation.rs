@@ -205,6 +205,11 @@ impl Link for Checked {
         Ok(())
     }
 
+    fn send_short(&mut self, frame: &[u8]) -> Result<()> {
+        assert!(self.needs_no_reserve(frame.len()));
+        self.send(&mut frame.to_vec(), Piece::EMPTY)
+    }
+
     /// As on a device, a Read that the end overtakes just never succeeds.
     fn confirm(&mut self) -> Result<()> {
         let port = self.port();

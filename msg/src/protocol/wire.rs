@@ -8,7 +8,7 @@ pub const MAX_CREDITS: u8 = 255;
 pub const PREFIX: usize = 4;
 
 /// Some receives that have been posted, all of one size.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Grant {
     pub count: u8,
     /// Each holds two to the power of this many bytes.
@@ -143,7 +143,7 @@ impl Header {
     const DEEP: u8 = 0x10;
     const UNKNOWN: u8 = 0xe0;
 
-    #[inline]
+    #[inline(always)]
     pub fn encode(self) -> [u8; Self::SIZE] {
         let flag = |set: bool, bit: u8| if set { bit } else { 0 };
         let flags = flag(self.more, Self::MORE)
@@ -153,6 +153,12 @@ impl Header {
             | flag(self.wish.deep, Self::DEEP);
         let ([a, b, c, d], grant) = (self.seen.to_be_bytes(), self.grant);
         [flags, self.wish.order, grant.count, grant.order, a, b, c, d]
+    }
+
+    /// Whether `frame` starts with a header that neither ends nor continues anything.
+    #[inline(always)]
+    pub fn is_plain(frame: &[u8]) -> bool {
+        (frame.first()).is_some_and(|flags| flags & !(Self::HOLD | Self::DEEP) == 0)
     }
 
     #[inline(always)]

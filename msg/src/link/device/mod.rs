@@ -9,8 +9,8 @@ use bytes::Bytes;
 use rdma_cm::{Buffer, Endpoint, Interest, RemoteSlice, WorkId};
 
 use super::memory::{Extra, Reserve};
-use crate::Result;
 use crate::protocol::{Grant, Hello, Link, Piece};
+use crate::{Error, Result};
 
 /// What the posted receives may add up to, where memory is pinned and where it is not.
 const WINDOW: (usize, usize) = (12 << 20, 24 << 20);
@@ -81,6 +81,14 @@ impl DeviceLink {
             true => Interest::BOTH,
             false => Interest::RECV,
         }
+    }
+
+    /// Blocks for the next frame. `None` if the wait fails.
+    #[inline(always)]
+    pub fn await_frame(&mut self) -> Option<Buffer> {
+        let frame = self.endpoint.get_recv_completion().ok()?.into_buffer();
+        self.progress += 1;
+        Some(frame)
     }
 
     /// Whether giving memory back is worth a timer, if the peer has receives of `wished` bytes.
@@ -209,18 +217,20 @@ impl Link for DeviceLink {
         self.endpoint.has_send_room()
     }
 
-    #[inline(always)]
+    #[inline]
     fn send(&mut self, head: &mut Vec<u8>, tail: Piece<'_>) -> Result<()> {
-        if self.needs_no_reserve(head.len() + tail.bytes.len())
-            && self.next.is_none()
-            && !self.blocked
-        {
-            match self.post_inline(head, tail.bytes) {
-                Err(rdma_cm::Error::QueueFull) => {}
-                outcome => return Ok(outcome?),
-            }
-        }
         self.send_any(head, tail)
+    }
+
+    #[inline(always)]
+    fn send_short(&mut self, frame: &[u8]) -> Result<()> {
+        if self.next.is_some() || self.blocked {
+            return Err(Error::WouldBlock);
+        }
+        match self.endpoint.try_send(frame) {
+            Err(rdma_cm::Error::QueueFull) => Err(Error::WouldBlock),
+            outcome => Ok(outcome?),
+        }
     }
 
     /// On iWARP a Send completes once TCP has it, but a Read only when the peer has answered.

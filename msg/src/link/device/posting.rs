@@ -75,15 +75,6 @@ impl DeviceLink {
         }
     }
 
-    #[inline(always)]
-    pub(super) fn post_inline(&mut self, head: &mut Vec<u8>, tail: &[u8]) -> rdma_cm::Result<()> {
-        let kept = head.len();
-        head.extend_from_slice(tail);
-        let sent = self.endpoint.try_send(head);
-        head.truncate(kept);
-        sent
-    }
-
     /// Posts one frame, and returns how much memory that keeps until its completion.
     #[inline]
     fn post(&mut self, head: &mut Vec<u8>, tail: Piece<'_>) -> rdma_cm::Result<Option<usize>> {
@@ -100,7 +91,10 @@ impl DeviceLink {
             return Ok(Some(length));
         }
         if length <= self.inline_size {
-            return self.post_inline(head, tail.bytes).map(|()| None);
+            head.extend_from_slice(tail.bytes);
+            let sent = self.endpoint.try_send(head);
+            head.truncate(kept);
+            return sent.map(|()| None);
         }
         // Only a frame without a body comes unreserved, and only if the device has no inlining.
         let buffer = self.next.take().or_else(|| self.send_buffer(length));
