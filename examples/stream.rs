@@ -159,8 +159,8 @@ fn run(stream: &mut ByteStream, mode: &str, message: &Bytes, count: u64) -> Resu
             "feed" => stream.get_mut().feed(message)?,
             "bytes" => stream.write_all(message)?,
             _ => {
-                let start = Instant::now();
-                stream.get_mut().send(message.clone())?;
+                let (ping, start) = (message.clone(), Instant::now());
+                stream.get_mut().send(ping)?;
                 let reply = next(stream.get_mut())?;
                 nanos.record(start.elapsed().as_nanos() as u64)?;
                 if reply != message {

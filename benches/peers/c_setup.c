@@ -1,5 +1,5 @@
-/* Connection set-up in C: connects COUNT times in a row, with the queues that rdma-cm makes by
- * default and one registered receive on each side, and prints the mean time.
+/* Connection set-up in C: connects COUNT times in a row, with queues of 128 requests and one
+ * registered receive on each side, and prints the mean time.
  *
  *   c_setup server|client ADDR PORT COUNT
  */

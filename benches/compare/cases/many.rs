@@ -6,6 +6,7 @@ use crate::contenders::*;
 use crate::launch::{Bench, Run};
 
 const C_THREADS: &str = "C, a thread for each";
+const C_FLOOR: &str = "C, polling one queue";
 const MESSAGES_SLEEPING: &str = "rdma-msg, Spin::Never";
 
 fn kv(server: &str, clients: usize, idle: usize, requests: usize) -> Run {
@@ -45,11 +46,15 @@ pub fn cases(bench: &Bench) -> Vec<Case> {
         &[500]
     };
 
-    let mut busy =
-        vec![Contender::new("kv", kv(SERVER, 256, 0, 10 * count)).goal(2.0, &[C_THREADS])];
+    let under_load = |name, server| Contender::new(name, kv(server, 256, 0, 10 * count));
+    let mut busy = vec![
+        under_load("kv", SERVER)
+            .goal(2.0, &[C_THREADS])
+            .goal(0.0, &[C_FLOOR]),
+    ];
     if !bench.is_soft() {
-        let peer = kv("c_kv {ip} {port}", 256, 0, 10 * count);
-        busy.push(Contender::new(C_THREADS, peer));
+        busy.push(under_load(C_THREADS, "c_kv threads {ip} {port}"));
+        busy.push(under_load(C_FLOOR, "c_kv floor {ip} {port}").goal(0.0, &[C_THREADS]));
     }
     let among = |connections: usize| kv(SERVER, 16, connections - 16, 2 * count);
     let larger = crowds.iter().map(|&connections| {

@@ -75,11 +75,12 @@ pub fn cases(bench: &Bench) -> Vec<Case> {
             Contender::new(SEND, ours).goal(goal, &[OURS]),
         ];
         let title = format!("messages: round trip of {}", size_name(size));
-        cases.push(Case::new(title, Unit::Micros, contenders));
+        let case = Case::new(title, Unit::Micros, contenders);
+        cases.push(if size == 64 { case.scattered() } else { case });
     }
 
     // Odd sizes, and both sides of: siw's inline limit, a base receive, a shared allocation,
-    // gathering, the reserved send buffer, sending without a copy, and the longest frames.
+    // gathering, the reserved send buffer, sending without a copy, the longest frames, and huge pages.
     let edges = [
         68,
         244,
@@ -89,6 +90,7 @@ pub fn cases(bench: &Bench) -> Vec<Case> {
         (32 << 10) - 1,
         (2 << 20) - 12,
         (4 << 20) - 12,
+        (31 << 20) - 1,
     ];
     let sizes = edges.into_iter().flat_map(|edge| [edge, edge + 1]);
     for size in [0].into_iter().chain(sizes).chain([100_003, 64 << 20]) {

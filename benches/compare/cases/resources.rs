@@ -6,6 +6,8 @@ use crate::case::{Case, Contender, Unit};
 use crate::contenders::*;
 use crate::launch::Bench;
 
+const C_SET_UP: &str = "C, the same queues";
+
 /// Each call, and each pair of calls, beside its raw form.
 fn own_work() -> Case {
     let count = |name: String, job: &str, figure| {
@@ -28,18 +30,21 @@ fn own_work() -> Case {
 pub fn cases(bench: &Bench) -> Vec<Case> {
     // With more, siw fails the C program, whose queues reach a page that libsiw cannot map.
     let connections = 8;
+    let ours =
+        |name, job| Contender::new(name, probe(job, 4096, connections)).goal(1.0, &[C_SET_UP]);
     let mut set_up = vec![
-        Contender::new(OURS, probe("set-up", 4096, connections)).goal(1.0, &["C, the same queues"]),
+        ours(OURS, "set-up"),
+        ours("rdma-cm, one domain as in C", "set-up-in-one-domain"),
     ];
     if !bench.is_soft() {
         set_up.push(Contender::new(
-            "C, the same queues",
+            C_SET_UP,
             c_peer("c_setup", &connections.to_string()),
         ));
         set_up.push(Contender::new("cmtime, 1-deep queues", cmtime(connections)));
     }
     let mut cases = vec![
-        Case::new("connection set-up", Unit::Micros, set_up),
+        Case::new("connection set-up", Unit::Micros, set_up).scattered(),
         Case::new(
             "idle waiter",
             Unit::PercentOfCore,

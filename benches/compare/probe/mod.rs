@@ -41,6 +41,7 @@ enum Job {
     WriteLatency,
     WriteStream,
     SetUp,
+    SetUpInOneDomain,
     Idle,
     Alloc,
     Register,
@@ -72,7 +73,8 @@ pub fn run(args: &Args) -> Result<()> {
         Job::ReadStream => one_sided::stream(args, true),
         Job::WriteLatency => one_sided::write_latency(args),
         Job::WriteStream => one_sided::stream(args, false),
-        Job::SetUp => resources::set_up(args),
+        Job::SetUp => resources::set_up(args, false),
+        Job::SetUpInOneDomain => resources::set_up(args, true),
         Job::Idle => resources::idle(args),
         Job::Alloc => resources::alloc(args),
         Job::Register => resources::register(args),
@@ -120,6 +122,7 @@ impl Side {
     fn connect(&self, receives: usize, size: usize) -> Result<Endpoint> {
         if let Some(listener) = &self.listener {
             let mut request = listener.get_request()?;
+            request.configure(&self.config)?;
             for _ in 0..receives {
                 request.post_recv(request.alloc(size)?)?;
             }

@@ -10,10 +10,14 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::{Args, Side, connect, mean_micros, sends};
 
-/// Microseconds for each of many connections in a row, as in `c_setup.c`.
-pub fn set_up(args: &Args) -> Result<f64> {
-    let side = Side::new(args, Config::default())?;
+/// Microseconds for each of many connections in a row, with the queues of `c_setup.c`.
+pub fn set_up(args: &Args, shares_domain: bool) -> Result<f64> {
+    // The send queue gets two slots more.
+    let mut side = Side::new(args, Config::default().send_depth(126).inline_size(64))?;
     let mut endpoints = vec![side.connect(1, args.size)?];
+    if shares_domain {
+        side.config = side.config.domain(endpoints[0].domain());
+    }
     let start = Instant::now();
     for _ in 0..args.count {
         endpoints.push(side.connect(1, args.size)?);
