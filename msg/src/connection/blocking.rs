@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 
 use super::Core;
+use super::methods::move_into;
 use crate::protocol::Outgoing;
 use crate::{Canceller, Error, Result};
 
@@ -109,6 +110,16 @@ pub(crate) trait Driver {
             Some(reply) => Ok(Some(reply)),
             None => self.receive_any(timeout),
         }
+    }
+
+    #[inline]
+    fn receive_into(
+        &mut self,
+        buffer: &mut Vec<u8>,
+        receive: impl FnOnce(&mut Self) -> Result<Option<Bytes>>,
+    ) -> Result<Option<usize>> {
+        self.with_core(|core| core.session.expect_vecs());
+        Ok(move_into(buffer, receive(self)?))
     }
 
     #[inline(never)]

@@ -41,7 +41,7 @@ macro_rules! recv_methods {
         ///
         /// As `recv`. `buffer` changes only if there is a message.
         pub fn recv_into(&mut self, buffer: &mut Vec<u8>) -> Result<Option<usize>> {
-            Ok(super::methods::move_into(buffer, self.recv()?))
+            self.receive_into(buffer, Self::recv)
         }
 
         /// As [`recv_into`](Self::recv_into), but blocks for at most `timeout`.
@@ -54,10 +54,7 @@ macro_rules! recv_methods {
             buffer: &mut Vec<u8>,
             timeout: Duration,
         ) -> Result<Option<usize>> {
-            Ok(super::methods::move_into(
-                buffer,
-                self.recv_timeout(timeout)?,
-            ))
+            self.receive_into(buffer, |this| this.recv_timeout(timeout))
         }
 
         /// As [`recv_into`](Self::recv_into), but never blocks.
@@ -66,7 +63,7 @@ macro_rules! recv_methods {
         ///
         /// As [`try_recv`](Self::try_recv).
         pub fn try_recv_into(&mut self, buffer: &mut Vec<u8>) -> Result<Option<usize>> {
-            Ok(super::methods::move_into(buffer, self.try_recv()?))
+            self.receive_into(buffer, Self::try_recv)
         }
 
         /// Changes the [backlog](crate::Config::receive_backlog). With 0, the peer is paused
@@ -125,7 +122,7 @@ const MOVE_FROM: usize = 32 << 10;
 
 pub(crate) fn move_into(buffer: &mut Vec<u8>, message: Option<bytes::Bytes>) -> Option<usize> {
     let message = message?;
-    // A message that was put together from several frames is a `Vec` already, unless it is huge.
+    // A message that was put together from several frames already is a `Vec`.
     match message.len() >= MOVE_FROM && message.is_unique() {
         true => *buffer = message.into(),
         false => message[..].clone_into(buffer),

@@ -21,6 +21,8 @@ pub struct Inbox {
     /// It misses nothing between messages.
     partial: Partial,
     limit: usize,
+    /// The user takes long messages as `Vec`s.
+    pub as_vecs: bool,
 }
 
 impl Inbox {
@@ -31,6 +33,7 @@ impl Inbox {
             shared: BytesMut::new(),
             partial: Partial::default(),
             limit,
+            as_vecs: false,
         }
     }
 
@@ -104,7 +107,7 @@ impl Inbox {
                     body = &rest[length..];
                     continue;
                 }
-                (self.partial, body) = (Partial::new(length), rest);
+                (self.partial, body) = (Partial::new(length, self.as_vecs), rest);
             }
             let (piece, rest) = body.split_at(self.partial.missing().min(body.len()));
             if let Some(message) = self.partial.extend(piece)? {

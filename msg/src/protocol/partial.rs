@@ -17,6 +17,7 @@ const PARTS: usize = 16;
 
 #[derive(Default)]
 pub struct Partial {
+    is_huge: bool,
     start: Vec<u8>,
     /// Takes over from `start`.
     whole: Option<MmapMut>,
@@ -25,8 +26,10 @@ pub struct Partial {
 }
 
 impl Partial {
-    pub fn new(length: usize) -> Self {
+    /// With `as_vec`, the message converts to a `Vec` without a copy, however long it is.
+    pub fn new(length: usize, as_vec: bool) -> Self {
         Self {
+            is_huge: length >= HUGE && !as_vec,
             missing: length,
             ..Self::default()
         }
@@ -63,7 +66,7 @@ impl Partial {
     fn grow(&mut self, least: usize) -> Result<()> {
         const STEP: &str = "hold a message";
         let length = self.filled + self.missing;
-        if length < HUGE || self.filled + least < length / PARTS {
+        if !self.is_huge || self.filled + least < length / PARTS {
             let more = self.filled.max(ON_TRUST).max(least).min(self.missing);
             let grown = self.start.try_reserve_exact(more);
             return grown.map_err(|_| Error::os(STEP, ErrorKind::OutOfMemory));
@@ -96,13 +99,15 @@ mod tests {
         fn any_pieces_make_the_message_in_memory_that_follows_them(
             length in prop_oneof![1..4 * ON_TRUST, HUGE - 1..=HUGE, HUGE..3 * HUGE],
             steps in prop::collection::vec(prop_oneof![1..5000usize, 1..3 * ON_TRUST], 1..8),
+            as_vec in prop::bool::weighted(0.2),
         ) {
             let pattern = Vec::from_iter(0..251).repeat(length / 251 + 1);
-            let (mut partial, message) = (Partial::new(length), &pattern[..length]);
+            let (mut partial, message) = (Partial::new(length, as_vec), &pattern[..length]);
             for step in steps.into_iter().cycle() {
                 let piece = &message[partial.filled()..][..step.min(partial.missing())];
                 if let Some(whole) = partial.extend(piece).unwrap() {
                     prop_assert!(whole == message);
+                    prop_assert_eq!(whole.is_unique(), as_vec || length < HUGE);
                     break;
                 }
                 let mapped = partial.whole.as_ref().map_or(0, |whole| whole.len());

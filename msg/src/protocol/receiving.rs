@@ -144,6 +144,11 @@ impl<L: Link> Session<L> {
         self.inbox.cost() > 0 || self.peer_finish == Finish::Due
     }
 
+    /// From now on a long message converts to a `Vec` without a copy.
+    pub fn expect_vecs(&mut self) {
+        self.inbox.as_vecs = true;
+    }
+
     /// Drops present and future messages, so that the peer is never held up.
     pub fn discard_input(&mut self) {
         self.discarding = true;

@@ -10,7 +10,7 @@ use futures_core::Stream;
 use futures_sink::Sink;
 
 use super::duplex::Duplex;
-use crate::connection::{Core, lock, move_into};
+use crate::connection::{Core, Driver, lock, move_into};
 use crate::protocol::Outgoing;
 use crate::{Bytes, Error, Result, ReuniteError, Stats};
 
@@ -214,6 +214,7 @@ macro_rules! receiving {
             ///
             /// As `recv`. `buffer` changes only if there is a message.
             pub async fn recv_into(&mut self, buffer: &mut Vec<u8>) -> Result<Option<usize>> {
+                (self.duplex().connection).with_core(|core| core.session.expect_vecs());
                 Ok(move_into(buffer, self.recv().await?))
             }
 
