@@ -13,6 +13,7 @@ use crate::remote::Remote;
 harness::tests![
     every_form_of_wait_finds_a_silent_peer,
     a_sender_finds_a_silent_peer,
+    a_disconnect_finds_a_silent_peer,
     a_stopped_peer_is_not_declared_dead,
     a_peer_that_is_busy_or_slow_to_post_is_not_declared_dead,
     probes_take_no_room_and_show_no_completion,
@@ -110,6 +111,18 @@ fn a_sender_finds_a_silent_peer() -> Result<()> {
             );
         }
     });
+    Ok(())
+}
+
+fn a_disconnect_finds_a_silent_peer() -> Result<()> {
+    let network = Network::new()?;
+    let (mut client, _server) = network.pair(&config().linger(Duration::MAX), 1, 64)?;
+    network.silence()?;
+    client.send(b"anyone?")?;
+    assert_error!(
+        bounded(4 * BOUND, || client.disconnect()),
+        Error::TimedOut { .. } | Error::Failed { .. }
+    );
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::wait::{Goal, Queues};
-use crate::{Error, Result};
+use crate::{Error, Interest, Result};
 
 /// No descriptor reports that the last bytes were delivered, so a timer asks.
 const SHORTEST_PAUSE: Duration = Duration::from_micros(50);
@@ -15,7 +15,7 @@ const UNFINISHED: Error = Error::TimedOut {
 };
 
 impl Queues<'_> {
-    /// Gives posted sends their time. That the connection ends meanwhile is no failure.
+    /// Gives posted sends their time.
     pub fn linger(&mut self) -> Result<()> {
         let connection = &self.waiter.connection;
         if !connection.is_live() {
@@ -24,10 +24,10 @@ impl Queues<'_> {
         let start = Instant::now();
         match self.flush(Goal::Linger, Some(connection.linger)) {
             Err(error @ Error::TimedOut { .. }) => return Err(error),
-            Err(_) => return self.send_failure(),
+            Err(_) => return self.early_end(),
             Ok(()) => {}
         }
-        while !self.send_queue().is_delivered() {
+        while !self.is_delivered()? {
             thread::sleep(self.next_pause(start, Instant::now())?);
         }
         Ok(())
@@ -67,10 +67,10 @@ impl Queues<'_> {
                 Ok(None) => return Ok(false),
                 Ok(Some(_)) => {}
                 Err(error) if self.waiter.connection.is_live() => return Err(error),
-                Err(_) => self.send_failure()?,
+                Err(_) => self.early_end()?,
             }
         }
-        if self.send_queue().is_delivered() && self.waiter.connection.try_close() {
+        if self.is_delivered()? && self.waiter.connection.try_close() {
             return Ok(true);
         }
         let pause = self.next_pause(start, now)?;
@@ -78,8 +78,24 @@ impl Queues<'_> {
         Ok(false)
     }
 
-    /// The error, if it was a send that ended the connection.
-    fn send_failure(&mut self) -> Result<()> {
+    /// Once the send queue is flushed: whether all that it sent is with the peer, or never will be.
+    fn is_delivered(&mut self) -> Result<bool> {
+        let messages = self.send_queue().cq.stats.messages;
+        let connection = &self.waiter.connection;
+        if messages == 0 || !connection.is_live() || connection.link().has_delivered(messages) {
+            return Ok(true);
+        }
+        match self.idle(Goal::Any(Interest::NONE)) {
+            Ok(_) => Ok(false),
+            Err(_) => self.early_end().map(|()| true),
+        }
+    }
+
+    /// That the connection ends meanwhile is no failure, unless it is our sends that found no one.
+    fn early_end(&mut self) -> Result<()> {
+        if let Some(Error::PeerSilent(_)) = self.waiter.connection.cause() {
+            return Err(UNFINISHED);
+        }
         self.send_queue().cq.failure().cloned().map_or(Ok(()), Err)
     }
 

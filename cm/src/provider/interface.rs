@@ -182,9 +182,9 @@ pub(crate) trait Link: Send + Sync {
         None
     }
 
-    /// Once every send has completed: whether `disconnect` would lose none of them. No descriptor
-    /// tells when that changes.
-    fn can_disconnect_without_loss(&self) -> bool {
+    /// Once all sends have completed, which so far are `_messages`: whether `disconnect` would lose
+    /// none of them. No descriptor tells when that changes.
+    fn has_delivered(&self, _messages: u64) -> bool {
         true
     }
 

@@ -62,7 +62,7 @@ impl ConnectRequest {
     forward! { ConnectRequest: fn configure(config: &Config) -> Result<()>; }
 
     /// Accepts, and waits for the client to confirm. On an iWARP device it also waits for the
-    /// client's first message, for up to 100 ms, since this side may not send before that. So
+    /// client's first message, usually for at most 100 ms, since this side may not send before that. So
     /// spawn a task first, or one slow client delays the next.
     ///
     /// The future owns the request, so dropping it turns the client away.

@@ -5,23 +5,25 @@
 //! starts to shut down for a FIN before it reads what came with it.
 
 use std::net::SocketAddr;
-use std::sync::OnceLock;
+use std::sync::Mutex;
 
 use super::queue_pair::QueuePair;
 use super::tcp;
+use crate::os::lock;
 use crate::provider::Operation;
 
 /// TCP delays its acknowledgement by 40 ms or more, unless this many short segments have come.
 const SEGMENTS_PER_ACK: usize = 2;
 
-/// Where in TCP's stream the last frame ends, once someone has asked.
+/// How many messages had gone when someone last asked, and where in TCP's stream they end.
 #[derive(Default)]
-pub(super) struct LastFrame(OnceLock<u64>);
+pub(super) struct LastFrame(Mutex<Option<(u64, u64)>>);
 
 impl LastFrame {
-    /// Whether the peer's host has acknowledged it. The send queue must be empty.
+    /// Whether the peer's host has acknowledged all `messages`. The send queue must be empty.
     pub(super) fn has_arrived(
         &self,
+        messages: u64,
         queues: &QueuePair,
         local: SocketAddr,
         peer: SocketAddr,
@@ -29,12 +31,16 @@ impl LastFrame {
         let Some(ours) = tcp::inspect(local, peer).filter(|ours| ours.unacknowledged > 0) else {
             return true;
         };
-        let end = self.0.get_or_init(|| {
-            for _ in 0..SEGMENTS_PER_ACK {
+        let mut mark = lock(&self.0);
+        match *mark {
+            Some((marked, end)) if marked == messages => return ours.acknowledged >= end,
+            Some(_) => {}
+            // Only once, since nothing counts the slots that they take.
+            None => (0..SEGMENTS_PER_ACK).for_each(|_| {
                 queues.post_empty(Operation::EMPTY_WRITE, false).ok();
-            }
-            ours.acknowledged + u64::from(ours.unacknowledged)
-        });
-        ours.acknowledged >= *end
+            }),
+        }
+        *mark = Some((messages, ours.acknowledged + u64::from(ours.unacknowledged)));
+        false
     }
 }

@@ -200,9 +200,9 @@ impl provider::Link for Link {
         Some(ours.unanswered_for.unwrap_or_default())
     }
 
-    fn can_disconnect_without_loss(&self) -> bool {
+    fn has_delivered(&self, messages: u64) -> bool {
         self.queues_on_siw().is_none_or(|queues| {
-            (self.last_frame).has_arrived(queues, self.local_addr(), self.peer_addr())
+            (self.last_frame).has_arrived(messages, queues, self.local_addr(), self.peer_addr())
         })
     }
 

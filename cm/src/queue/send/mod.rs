@@ -116,18 +116,6 @@ impl SendQueue {
         self.ledger.posted() - self.ledger.retired()
     }
 
-    /// Once it is flushed: whether all that was posted is with the peer, or never will be.
-    pub fn is_delivered(&self) -> bool {
-        let connection = &self.cq.connection;
-        let is_safe = self.ledger.posted() == 0
-            || !connection.is_live()
-            || connection.link().can_disconnect_without_loss();
-        if !is_safe {
-            connection.read_events();
-        }
-        is_safe || connection.has_ended()
-    }
-
     /// How many more requests fit, without looking at the device.
     #[inline]
     fn room(&self) -> u64 {

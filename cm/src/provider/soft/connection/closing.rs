@@ -220,6 +220,12 @@ impl Connection {
         }
     }
 
+    /// The peer has gone silent, so what it has not acknowledged will not arrive.
+    pub(super) fn give_up_closing(&mut self) {
+        self.departure.silent = true;
+        self.release();
+    }
+
     /// Leaves the socket to the kernel, which still delivers what it holds if it can.
     pub(super) fn release(&mut self) {
         self.session.close();

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Actor, Connection};
+use super::{Actor, Connection, Phase};
 use crate::provider::soft::timer;
 
 #[derive(Clone, Copy)]
@@ -81,6 +81,9 @@ impl Connection {
     fn meet(&mut self, deadline: Deadline) {
         match deadline {
             Deadline::Linger => return self.release(),
+            Deadline::Liveness if matches!(self.phase, Phase::Closing) => {
+                return self.check_liveness();
+            }
             _ if !self.is_open() => return,
             Deadline::Attendance => return self.review_attendance(),
             Deadline::Spell => return self.review_spell(),

@@ -122,6 +122,8 @@ impl Connection {
             _ if health.closed => {}
             Verdict::Idle => {}
             Verdict::CheckAfter(delay) => self.check_liveness_after(delay),
+            Verdict::Probe if self.has_ended() => {}
+            Verdict::Silent if self.has_ended() => self.give_up_closing(),
             Verdict::Probe => {
                 self.session.probe();
                 self.limit_hold();
