@@ -1,12 +1,14 @@
 //! The course of one wait's spin.
 
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{hint, thread};
 
 use super::spin::Spinner;
 
 /// A spinning waiter looks up from its polling once in this many polls.
 const POLLS_PER_LOOK: u32 = 16;
+/// Together about as long as a poll of an empty socket.
+const PAUSES_PER_POLL: u32 = 12;
 
 /// Applies an endpoint's [`Spin`](crate::Spin) setting to a wait of your own, such as one that
 /// must let go of a lock between polls. It comes from
@@ -33,10 +35,19 @@ const POLLS_PER_LOOK: u32 = 16;
 #[derive(Clone, Debug)]
 pub struct SpinPolicy {
     spinner: Spinner,
-    /// The device works in kernel threads, which may be queued behind us on this core.
-    shares_cores: bool,
+    hinders: Hinders,
     phase: Phase,
     polls: u32,
+}
+
+/// What a tight loop of polls would get in the way of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Hinders {
+    Nothing,
+    /// The device's kernel threads, which may be queued behind us on this core.
+    Workers,
+    /// The delivery itself, since each poll locks the socket.
+    Delivery,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -57,10 +68,10 @@ pub(super) enum Next {
 }
 
 impl SpinPolicy {
-    pub(super) fn new(spinner: Spinner, shares_cores: bool) -> Self {
+    pub(super) fn new(spinner: Spinner, hinders: Hinders) -> Self {
         Self {
             spinner,
-            shares_cores,
+            hinders,
             phase: Phase::NotStarted,
             polls: 0,
         }
@@ -96,7 +107,7 @@ impl SpinPolicy {
     #[inline]
     pub(super) fn next(&mut self, awaits_peer: bool, is_working: impl FnOnce() -> bool) -> Next {
         // With the peer spinning too, the thread that carries our message may find no core.
-        let yields = self.shares_cores && awaits_peer;
+        let yields = self.hinders == Hinders::Workers && awaits_peer;
         if let Phase::NotStarted = self.phase {
             self.phase = self.spinner.budget().map_or(Phase::Over, Phase::Begun);
             self.polls = if yields { POLLS_PER_LOOK } else { 0 };
@@ -105,6 +116,9 @@ impl SpinPolicy {
             Phase::Over => Next::Sleep,
             _ if self.polls < POLLS_PER_LOOK => {
                 self.polls += 1;
+                if self.hinders == Hinders::Delivery {
+                    (0..PAUSES_PER_POLL).for_each(|_| hint::spin_loop());
+                }
                 Next::Poll
             }
             _ => self.look_up(yields, is_working),
@@ -151,7 +165,7 @@ mod tests {
             (Spin::For(Duration::ZERO), POLLS_PER_LOOK as usize),
             (Spin::For(Duration::MAX), 1000),
         ] {
-            let mut policy = SpinPolicy::new(Spinner::new(spin), false);
+            let mut policy = SpinPolicy::new(Spinner::new(spin), Hinders::Nothing);
             assert_eq!([polls(&mut policy), polls(&mut policy)], [expected; 2]);
         }
     }
@@ -159,7 +173,7 @@ mod tests {
     #[test]
     fn only_an_adaptive_spin_goes_on_while_its_polls_do_the_work() {
         for (spin, expected) in [(Spin::Adaptive, 4), (Spin::For(Duration::ZERO), 0)] {
-            let mut policy = SpinPolicy::new(Spinner::new(spin), false);
+            let mut policy = SpinPolicy::new(Spinner::new(spin), Hinders::Nothing);
             let mut asked = 0;
             let mut works_three_times = || {
                 asked += 1;

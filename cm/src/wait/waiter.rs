@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 
 use super::descriptor::Descriptor;
 use super::spin::Spinner;
+use super::spin_policy::Hinders;
 use super::{Goal, SpinPolicy};
 use crate::queue::{Connection, Readiness, RecvQueue, SendQueue, next_check};
-use crate::{Canceller, Config, Error, Interest, Result};
+use crate::{Canceller, Config, Error, Interest, Provider, Result};
 
 /// How often a caller that never sleeps pays a system call to learn whether the peer has left.
 const STATE_CHECK_INTERVAL: Duration = Duration::from_millis(10);
@@ -41,11 +42,13 @@ pub(crate) struct Queues<'a> {
 
 impl Waiter {
     pub fn new(connection: Arc<Connection>, config: &Config) -> Self {
-        let capabilities = connection.domain.device().capabilities();
-        let spin = SpinPolicy::new(
-            Spinner::new(config.spin),
-            capabilities.runs_in_kernel_threads,
-        );
+        let device = connection.domain.device();
+        let hinders = match device.provider() {
+            Provider::Soft => Hinders::Delivery,
+            _ if device.capabilities().runs_in_kernel_threads => Hinders::Workers,
+            _ => Hinders::Nothing,
+        };
+        let spin = SpinPolicy::new(Spinner::new(config.spin), hinders);
         Self::with(connection, config.canceller.clone(), spin)
     }
 
