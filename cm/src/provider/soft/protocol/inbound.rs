@@ -186,7 +186,9 @@ impl Session {
         loop {
             let advanced = match self.inbound.stage {
                 Stage::Header if input.is_empty() => false,
-                Stage::Header => self.take_header(input)?,
+                Stage::Header => {
+                    self.take_whole_send(input).is_some() || self.take_header(input)?
+                }
                 Stage::Stalled => self.begin_payload()?,
                 Stage::Payload => self.take_payload(input)?,
                 Stage::Trailer => self.take_trailer(input)?,
@@ -195,6 +197,22 @@ impl Session {
                 return Ok(());
             }
         }
+    }
+
+    /// The usual FPDU: all there, with no CRC, and the whole of the Send that is due. Any other is
+    /// left untouched.
+    #[inline]
+    fn take_whole_send(&mut self, input: &mut &[u8]) -> Option<()> {
+        if self.terms.crc || self.inbound.raw_header.length > 0 {
+            return None;
+        }
+        let (raw, body) = input.split_first_chunk::<{ fpdu::UNTAGGED_HEADER }>()?;
+        let header = Header::parse(raw).ok()?;
+        let rest = body.get(header.length + fpdu::padding(header.length) + fpdu::CRC_LENGTH..)?;
+        self.deliver_whole(&header, &body[..header.length])?;
+        (self.inbound.header, self.inbound.message_length) = (Some(header), header.length);
+        *input = rest;
+        Some(())
     }
 
     #[inline]

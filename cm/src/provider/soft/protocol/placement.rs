@@ -151,6 +151,24 @@ impl Session {
         }))
     }
 
+    /// Admits, places and commits in one step, if this is all of a Send that is due and fits.
+    #[inline(always)]
+    pub(super) fn deliver_whole(&mut self, header: &Header, payload: &[u8]) -> Option<()> {
+        let due = Message::Send {
+            solicited: false,
+            sequence: self.expected.send_sequence,
+            offset: 0,
+        };
+        let is_due = header.message == due && header.last && self.expected.send_offset == 0;
+        let sink = (self.receives.oldest()).filter(|_| is_due && self.heard)?;
+        let first = sink.parts(0..payload.len()).next();
+        let room = first.filter(|part| part.len() == payload.len())?;
+        room.copy_from_slice(payload);
+        self.receives.retire(Status::SUCCESS, payload.len());
+        self.expected.send_sequence = self.expected.send_sequence.wrapping_add(1);
+        Some(())
+    }
+
     fn admit_write(&self, place: Place, length: usize) -> Result<Target, Violation> {
         let region = self.find(place.key).ok_or(Violation::PlacementKey)?;
         if !region.permissions.remote_write {

@@ -119,7 +119,7 @@ impl Place {
 }
 
 impl Header {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn parse(bytes: &[u8]) -> Result<Self, Violation> {
         let header_length = header_length(bytes);
         if bytes.len() < header_length {
@@ -148,7 +148,7 @@ impl Header {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn parse_untagged(opcode: u8, bytes: &[u8]) -> Result<Message, Violation> {
         let word = |offset| u32::from_be_bytes(field(bytes, offset));
         let (queue, sequence, offset) = (word(8), word(12), word(16));
