@@ -9,7 +9,7 @@ use std::{env, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use fastrand::Rng;
-use rdma_cm::Spin;
+use rdma_cm::{Error, Provider, Spin};
 use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
 
 use crate::script::Plan;
@@ -87,15 +87,39 @@ pub fn run(args: &Args, number: u32) -> Result<()> {
     Ok(())
 }
 
+/// A client that is stopped or killed in its connect can make siw close a listener for a moment.
+fn is_listener_away(error: &anyhow::Error) -> bool {
+    let cause = match error.downcast_ref() {
+        Some(rdma_msg::Error::Transport(cause)) => Some(cause),
+        _ => error.downcast_ref(),
+    };
+    match cause {
+        Some(Error::Refused { provider, .. }) => *provider == Provider::Verbs,
+        Some(Error::Rejected { provider, data, .. }) => {
+            *provider == Provider::Verbs && data.is_empty()
+        }
+        _ => false,
+    }
+}
+
 fn connect(args: &Args, plan: Plan, heads: bool) {
     let spin = match (args.spin, heads) {
         (Spinning::Never, _) | (Spinning::Both, true) => Spin::Never,
         _ => Spin::Adaptive,
     };
     let server = args.server[plan.listener(spin)];
-    let outcome = monitor::watch(plan, || match plan.style.is_messages() {
+    let attempt = || match plan.style.is_messages() {
         true => messages::connect(plan, server, spin),
         false => endpoints::connect(plan, server, spin),
+    };
+    let outcome = monitor::watch(plan, || {
+        loop {
+            match attempt() {
+                // The monitor says if it does not come back.
+                Err(error) if is_listener_away(&error) => thread::sleep(Duration::from_millis(10)),
+                outcome => return outcome,
+            }
+        }
     });
     if let Err(error) = outcome {
         monitor::fail(format!("{plan}, at the client: {error}"));

@@ -1,19 +1,20 @@
 //! Connecting, accepting and rejecting.
 
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use harness::{Result, assert_error, bind, bounded, ip, pair_through, vacant_address};
 use rdma_cm::{Canceller, Config, Connector, Endpoint, Error, Listener, Transport};
 
-use crate::fixtures::{MOMENT, exchange, expect, pattern, scaled};
+use crate::fixtures::{MOMENT, connect_once_listening, exchange, expect, pattern, scaled};
 
 harness::tests![
     a_client_can_send_the_instant_it_is_connected,
     a_frame_that_siw_overlooks_is_delivered,
     siw_sends_nothing_behind_a_reply_that_is_still_unread,
+    a_listener_outlives_a_port_scan,
     a_server_can_speak_first,
     private_data_up_to_the_limit_crosses_both_ways,
     private_data_past_the_limit_is_an_error_that_states_it,
@@ -109,6 +110,31 @@ fn siw_sends_nothing_behind_a_reply_that_is_still_unread() -> Result<()> {
     // The server's patience does have an end.
     assert!(length == MPA_REQUEST.len() || start.elapsed() > Duration::from_millis(1900));
     speaker.join().unwrap()?;
+    Ok(())
+}
+
+/// siw closes its listening socket if a connection ends before it has been accepted.
+fn a_listener_outlives_a_port_scan() -> Result<()> {
+    if harness::device()?.transport() != Transport::Iwarp {
+        return harness::skip("only iWARP listens on a TCP port");
+    }
+    let any = if ip().is_ipv4() {
+        "0.0.0.0:0"
+    } else {
+        "[::]:0"
+    };
+    for listener in [
+        bind(&Config::default())?,
+        Listener::bind(any, &Config::default())?,
+    ] {
+        let address = SocketAddr::new(ip(), listener.local_addr().port());
+        let server = thread::spawn(move || listener.get_request()?.accept()?.send(b"still here"));
+        // On siw it stops early, with the listener gone.
+        let _ = (0..200).try_for_each(|_| TcpStream::connect(address).map(drop));
+        let mut client = connect_once_listening(address)?;
+        expect(&mut client, b"still here")?;
+        server.join().unwrap()?;
+    }
     Ok(())
 }
 

@@ -164,7 +164,8 @@ pub(crate) trait Link: Send + Sync {
         options: &QueueOptions,
     ) -> Result<QueueLimits>;
 
-    /// Starts connecting. It may block only if [`Capabilities::connect_blocks`].
+    /// Starts connecting. It may block only if [`Capabilities::connect_blocks`]. After an error of
+    /// the kind `AddrInUse`, a new link may have better luck.
     fn connect(&self, private_data: &[u8], options: &Options) -> Result<()>;
 
     /// Starts accepting. Sends may be posted from now on.

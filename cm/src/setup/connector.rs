@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fmt::{self, Debug};
+use std::io::ErrorKind;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
@@ -12,6 +13,9 @@ use crate::error::within;
 use crate::provider::Event;
 use crate::queue::Sink;
 use crate::{Buffer, Config, Device, Domain, Endpoint, Error, PostError, Provider, Result, WorkId};
+
+/// How often one connect may find that its source port has been taken since it was chosen.
+const PORT_CLASHES: u32 = 16;
 
 /// A client that has found its way to a server, and can post receives before it connects.
 ///
@@ -105,6 +109,7 @@ impl Connector {
         let deadline = Instant::now() + pending.config.options.timeout;
         // Declared here so that each outlives its endpoint.
         let mut given_up = Vec::new();
+        let mut clashes = 0;
         loop {
             let (mut endpoint, config) = pending.into_endpoint()?;
             match handshake(
@@ -121,6 +126,11 @@ impl Connector {
                 Err(error @ (Error::Refused { .. } | Error::Unreachable { .. }))
                     if !untried.is_empty() =>
                 {
+                    pending = move_on(endpoint, config, &mut untried, deadline).ok_or(error)?;
+                }
+                Err(error) if error.kind() == ErrorKind::AddrInUse && clashes < PORT_CLASHES => {
+                    clashes += 1;
+                    untried.push_front(endpoint.peer_addr());
                     pending = move_on(endpoint, config, &mut untried, deadline).ok_or(error)?;
                 }
                 Err(error) => return Err(error),

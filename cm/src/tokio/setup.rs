@@ -62,8 +62,8 @@ impl ConnectRequest {
     forward! { ConnectRequest: fn configure(config: &Config) -> Result<()>; }
 
     /// Accepts, and waits for the client to confirm. On an iWARP device it also waits for the
-    /// client's first message, usually for at most 100 ms, since this side may not send before that. So
-    /// spawn a task first, or one slow client delays the next.
+    /// client's first message, usually for at most 100 ms, since this side may not send before
+    /// that. So spawn a task first, or one slow client delays the next.
     ///
     /// The future owns the request, so dropping it turns the client away.
     ///

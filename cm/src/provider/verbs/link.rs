@@ -167,7 +167,7 @@ impl provider::Link for Link {
         handshake.phase = Phase::Connecting { rnr_timer };
         // iWARP's connect blocks, and on iWARP no other call changes the id meanwhile.
         let _ordered = (!handshake.is_iwarp()).then_some(handshake);
-        (self.id.connect(&offer)).map_err(|cause| outcome::of_errno(cause, peer))
+        (self.id.connect(&offer)).map_err(|cause| outcome::of_connect(cause, peer))
     }
 
     fn accept(&self, private_data: &[u8], options: &Options) -> Result<()> {

@@ -14,6 +14,7 @@ use super::channel::Channel;
 use super::device::{Device, removed};
 use super::id::Id;
 use super::link::Link;
+use super::revival::{Ids, Revival};
 use super::sys::rdma_cm_event_type::RDMA_CM_EVENT_DEVICE_REMOVAL;
 use super::{addresses, diagnosis};
 use crate::error::{During, Error, Result};
@@ -30,14 +31,15 @@ pub(super) struct Listener {
     waiting: Mutex<VecDeque<Request>>,
     has_waiting: Signal,
     backlog: usize,
-    id: Id,
-    /// Serves IPv4 when `id` is at `[::]`.
-    _twin: Option<Id>,
+    /// Only where siw may serve it.
+    revival: Option<Revival>,
+    _ids: Ids,
+    channel: Arc<Channel>,
     address: SocketAddr,
     datagram: bool,
     /// None when it listens on every device, and so outlives any one.
     tie: Option<Tie>,
-    /// An epoll set of the channel, the signal and the tie's alarm.
+    /// An epoll set of the channel, the signal and the alarms.
     set: OwnedFd,
 }
 
@@ -66,18 +68,27 @@ impl Listener {
         if address.ip().is_loopback() {
             diagnosis::check_loopback(address.ip())?;
         }
-        let (id, twin) = listen(address, options)?;
-        let device = (!id.context().is_null())
-            .then(|| Device::with_context(id.context()))
+        let channel = Channel::new()?;
+        let ids = listen(&channel, address, options)?;
+        let (address, context) = (ids[0].addresses().0, ids[0].context());
+        let device = (!context.is_null())
+            .then(|| Device::with_context(context))
             .transpose()?;
         let candidates = device.as_ref().map_or(&devices[..], std::slice::from_ref);
         if options.datagram && candidates.iter().all(|device| device.is_iwarp()) {
             return Err(Error::Unsupported("datagrams"));
         }
+        let ids = Arc::new(Mutex::new(ids));
+        let on_siw = !options.datagram && candidates.iter().any(|device| device.is_siw);
+        let revival = on_siw.then(|| {
+            let (channel, options) = (channel.clone(), options.clone());
+            Revival::start(ids.clone(), move || listen(&channel, address, &options))
+        });
+        let revival = revival.transpose()?;
         let (tie, has_waiting) = (device.map(Tie::new).transpose()?, Signal::new()?);
         let set = epoll::create(epoll::CreateFlags::CLOEXEC).during(STEP)?;
-        let alarm = tie.iter().map(|tie| tie.alarm.as_fd());
-        for fd in alarm.chain([id.channel.as_fd(), has_waiting.as_fd()]) {
+        let alarms = alarms(&tie, &revival).map(AsFd::as_fd);
+        for fd in alarms.chain([channel.as_fd(), has_waiting.as_fd()]) {
             let data = epoll::EventData::new_u64(0);
             epoll::add(&set, fd, data, epoll::EventFlags::IN).during(STEP)?;
         }
@@ -85,24 +96,25 @@ impl Listener {
             waiting: Mutex::default(),
             has_waiting,
             backlog: options.backlog as usize,
-            address: id.addresses().0,
-            id,
-            _twin: twin,
+            revival,
+            _ids: ids,
+            channel,
+            address,
             datagram: options.datagram,
             tie,
             set,
         })
     }
 
-    fn check_device(&self) -> Result<()> {
-        (self.tie.as_ref().and_then(|tie| tie.alarm.cause())).map_or(Ok(()), Err)
+    fn check_alarms(&self) -> Result<()> {
+        (alarms(&self.tie, &self.revival).find_map(Alarm::cause)).map_or(Ok(()), Err)
     }
 
     /// The next request that the kernel has.
     fn read(&self) -> Result<Option<Request>> {
         // The kernel queues nothing for a request's id before it is accepted, and by then the id
         // has a channel of its own.
-        while let Some(mut event) = self.id.channel.next_event()? {
+        while let Some(mut event) = self.channel.next_event()? {
             if let Some(tie) = &self.tie
                 && event.kind == RDMA_CM_EVENT_DEVICE_REMOVAL
             {
@@ -133,7 +145,7 @@ impl provider::Listener for Listener {
     }
 
     fn next_request(&self) -> Result<Option<Request>> {
-        self.check_device()?;
+        self.check_alarms()?;
         let mut waiting = lock(&self.waiting);
         if waiting.len() == 1 {
             self.has_waiting.clear();
@@ -158,7 +170,7 @@ impl provider::Listener for Listener {
         loop {
             let mut waiting = lock(&self.waiting);
             // What is wrong with the listener is for `next_request` to report.
-            let newest = self.check_device().and_then(|()| self.read()).ok()??;
+            let newest = self.check_alarms().and_then(|()| self.read()).ok()??;
             if waiting.len() >= self.backlog {
                 return Some(newest.0);
             }
@@ -168,10 +180,16 @@ impl provider::Listener for Listener {
     }
 }
 
+fn alarms<'a>(
+    tie: &'a Option<Tie>,
+    revival: &'a Option<Revival>,
+) -> impl Iterator<Item = &'a Alarm> {
+    (tie.iter().map(|tie| &*tie.alarm)).chain(revival.iter().map(|revival| &*revival.alarm))
+}
+
 /// `[::]` takes an id for each family. With one, siw would see an IPv4 client at a mapped
 /// address, find no device for that, and reject it.
-fn listen(address: SocketAddr, options: &Options) -> Result<(Id, Option<Id>)> {
-    let channel = Channel::new()?;
+fn listen(channel: &Arc<Channel>, address: SocketAddr, options: &Options) -> Result<Vec<Id>> {
     let new_id = || {
         let id = Id::new(channel.clone(), options.datagram)?;
         id.configure(options).map(|()| id)
@@ -195,7 +213,7 @@ fn listen(address: SocketAddr, options: &Options) -> Result<(Id, Option<Id>)> {
             twin.iter().try_for_each(|twin| start(twin, ipv4))
         });
         match started {
-            Ok(()) => return Ok((id, twin)),
+            Ok(()) => return Ok([id].into_iter().chain(twin).collect()),
             Err(error) if error.kind() == io::ErrorKind::AddrInUse && attempts > 0 => {}
             Err(error) => return Err(explain(error, address)?),
         }

@@ -35,6 +35,7 @@ mod outcome;
 mod queue_pair;
 mod request;
 mod resolution;
+mod revival;
 #[allow(unsafe_code)]
 mod route;
 #[allow(unsafe_code)]

@@ -41,6 +41,17 @@ pub(super) fn of_event(event: CmEvent, address: SocketAddr) -> Error {
     }
 }
 
+/// As [`of_errno`], for the connect itself. On iWARP that is when TCP first sees the source port.
+pub(super) fn of_connect(cause: io::Error, address: SocketAddr) -> Error {
+    match cause.raw_os_error() {
+        // The second is what siw says if a stop makes the kernel start the call again.
+        Some(libc::EADDRINUSE | libc::EADDRNOTAVAIL) => {
+            Error::os("connect from the source port", io::ErrorKind::AddrInUse)
+        }
+        _ => of_errno(cause, address),
+    }
+}
+
 /// Why a call ended an attempt to reach `address`.
 pub(super) fn of_errno(cause: io::Error, address: SocketAddr) -> Error {
     match cause.raw_os_error() {

@@ -21,6 +21,29 @@ pub(super) fn free_port(ip: IpAddr) -> io::Result<u16> {
         .map_or(0, |bound| bound.port()))
 }
 
+/// Tells whether a TCP socket listens at an address, by failing to bind it.
+pub(super) struct ListenerProbe {
+    pub address: SocketAddr,
+    socket: Socket,
+}
+
+impl ListenerProbe {
+    pub(super) fn new(address: SocketAddr) -> io::Result<Self> {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        // So the listener's connections are not in the way.
+        socket.set_reuse_address(true)?;
+        if address.is_ipv6() {
+            socket.set_only_v6(true)?;
+        }
+        Ok(Self { address, socket })
+    }
+
+    /// After `true` it holds the address, and is of no more use.
+    pub(super) fn finds_none(&self) -> bool {
+        self.socket.bind(&self.address.into()).is_ok()
+    }
+}
+
 /// What sock_diag(7) says about the socket that carries a siw connection.
 pub(super) struct Report {
     /// Bytes that have arrived, and that siw has not taken.
