@@ -1,19 +1,34 @@
 //! The client processes, from the outside and from the inside.
 
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::SocketAddr;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{RwLock, RwLockReadGuard};
 use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use fastrand::Rng;
-use rdma_cm::{Error, Provider, Spin};
-use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
+use rdma_cm::{Config, Connector, Provider, Spin, Transport};
+use rustix::process::{
+    Pid, Signal, WaitId, WaitIdOptions, getpid, kill_process, set_parent_process_death_signal,
+    waitid,
+};
 
 use crate::script::Plan;
 use crate::{Args, PROCESSES, Spinning, endpoints, messages, monitor};
+
+const STOP: u8 = b's';
+const KILL: u8 = b'k';
+
+/// Held for writing while a client on a kernel iWARP device stops or kills itself. In the middle
+/// of a connect that can make siw close the listener, and corrupt the kernel's memory.
+static CONNECTS: RwLock<()> = RwLock::new(());
+
+pub fn connecting() -> RwLockReadGuard<'static, ()> {
+    CONNECTS.read().expect("a panic ends the process")
+}
 
 /// A process that connects over and over until its input is closed. It prints only a failure.
 pub struct Client {
@@ -47,15 +62,21 @@ impl Client {
         }
     }
 
-    pub fn stop_for(&self, pause: Duration) -> Result<()> {
+    fn order(&mut self, order: u8) -> Result<()> {
+        Ok((self.process.stdin.as_mut().context("no pipe")?).write_all(&[order])?)
+    }
+
+    pub fn stop_for(&mut self, pause: Duration) -> Result<()> {
         let pid = Pid::from_child(&self.process);
-        kill_process(pid, Signal::STOP)?;
+        self.order(STOP)?;
+        let either = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        rustix::io::retry_on_intr(|| waitid(WaitId::Pid(pid), either))?;
         thread::sleep(pause);
         Ok(kill_process(pid, Signal::CONT)?)
     }
 
     pub fn kill(&mut self) -> Result<()> {
-        self.process.kill()?;
+        self.order(KILL)?;
         self.process.wait()?;
         Ok(())
     }
@@ -70,6 +91,11 @@ impl Client {
 
 pub fn run(args: &Args, number: u32) -> Result<()> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
+    let device = Connector::resolve(args.server[0], &Config::default())?
+        .device()
+        .clone();
+    let spares_connects =
+        (device.provider(), device.transport()) == (Provider::Verbs, Transport::Iwarp);
     let stopping = &AtomicBool::new(false);
     let mut seeds = Rng::with_seed(Rng::with_seed(args.seed).u64(..) ^ u64::from(number));
     thread::scope(|scope| {
@@ -81,25 +107,18 @@ pub fn run(args: &Args, number: u32) -> Result<()> {
                 }
             });
         }
-        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        for order in io::stdin().lock().bytes().map_while(Result::ok) {
+            let _none = spares_connects.then(|| CONNECTS.write());
+            let signal = if order == KILL {
+                Signal::KILL
+            } else {
+                Signal::STOP
+            };
+            kill_process(getpid(), signal).expect("a process may signal itself");
+        }
         stopping.store(true, Relaxed);
     });
     Ok(())
-}
-
-/// A client that is stopped or killed in its connect can make siw close a listener for a moment.
-fn is_listener_away(error: &anyhow::Error) -> bool {
-    let cause = match error.downcast_ref() {
-        Some(rdma_msg::Error::Transport(cause)) => Some(cause),
-        _ => error.downcast_ref(),
-    };
-    match cause {
-        Some(Error::Refused { provider, .. }) => *provider == Provider::Verbs,
-        Some(Error::Rejected { provider, data, .. }) => {
-            *provider == Provider::Verbs && data.is_empty()
-        }
-        _ => false,
-    }
 }
 
 fn connect(args: &Args, plan: Plan, heads: bool) {
@@ -108,18 +127,9 @@ fn connect(args: &Args, plan: Plan, heads: bool) {
         _ => Spin::Adaptive,
     };
     let server = args.server[plan.listener(spin)];
-    let attempt = || match plan.style.is_messages() {
+    let outcome = monitor::watch(plan, || match plan.style.is_messages() {
         true => messages::connect(plan, server, spin),
         false => endpoints::connect(plan, server, spin),
-    };
-    let outcome = monitor::watch(plan, || {
-        loop {
-            match attempt() {
-                // The monitor says if it does not come back.
-                Err(error) if is_listener_away(&error) => thread::sleep(Duration::from_millis(10)),
-                outcome => return outcome,
-            }
-        }
     });
     if let Err(error) = outcome {
         monitor::fail(format!("{plan}, at the client: {error}"));

@@ -9,8 +9,8 @@ use rdma_cm::{Interest, RemoteSlice, Spin};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 
-use crate::monitor;
 use crate::script::{ENDPOINT_BURST, NOISE, Plan, RECEIVE_SIZE, Stream, Style, Talker};
+use crate::{clients, monitor};
 
 /// The peer is at most one round ahead.
 const RECEIVES: usize = 2 * ENDPOINT_BURST;
@@ -27,7 +27,9 @@ pub fn connect(plan: Plan, server: SocketAddr, spin: Spin) -> Result<()> {
     for _ in 0..RECEIVES {
         connector.post_recv(connector.alloc(RECEIVE_SIZE)?)?;
     }
+    let connecting = clients::connecting();
     let mut endpoint = connector.connect_with(&plan.to_bytes())?;
+    drop(connecting);
     let region = (endpoint.domain()).region(REGION_SIZE, Access::READ | Access::WRITE)?;
     endpoint.send(&region.remote().to_bytes())?;
     let mut end = End::new(plan, endpoint)?;

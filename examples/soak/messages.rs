@@ -7,14 +7,16 @@ use anyhow::Result;
 use rdma_msg::{Config, Connection, RecvHalf, SendHalf, Spin};
 
 use crate::script::{Plan, Stream, Style, Talker};
-use crate::{endpoints, monitor};
+use crate::{clients, endpoints, monitor};
 
 pub fn settings(spin: Spin) -> Config {
     Config::default().transport(|transport| endpoints::settings(transport, spin))
 }
 
 pub fn connect(plan: Plan, server: SocketAddr, spin: Spin) -> Result<()> {
+    let connecting = clients::connecting();
     let mut connection = rdma_msg::connect_with(server, &settings(spin))?;
+    drop(connecting);
     connection.send(plan.to_bytes())?;
     let (mut outgoing, mut incoming) = plan.streams(false);
     let mut connection = talk(plan, connection, &mut outgoing, &mut incoming, false)?;

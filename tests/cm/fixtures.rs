@@ -1,10 +1,9 @@
 //! Data and steps that many tests share.
 
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use harness::{Result, device, skip};
-use rdma_cm::{Buffer, Capabilities, Config, Connector, Domain, Endpoint, Error, Interest, Region};
+use rdma_cm::{Buffer, Capabilities, Config, Domain, Endpoint, Error, Interest, Region};
 
 /// For a wait that is meant to time out.
 pub const MOMENT: Duration = Duration::from_millis(20);
@@ -103,18 +102,5 @@ pub fn scaled(on_soft: u32, on_a_device: u32) -> u32 {
     match ["RDMA_TEST_ADDR", "RDMA_TEST_FULL"].map(std::env::var_os) {
         [Some(_), None] => on_a_device,
         _ => on_soft,
-    }
-}
-
-/// Connects with one receive posted, and waits out the moment for which siw may close a listener.
-pub fn connect_once_listening(address: SocketAddr) -> Result<Endpoint> {
-    loop {
-        let mut connector = Connector::resolve(address, &Config::default())?;
-        connector.post_recv(connector.alloc(64)?)?;
-        let is_siw = connector.device().name().starts_with("siw");
-        match connector.connect() {
-            Err(Error::Refused { .. } | Error::Rejected { .. }) if is_siw => {}
-            outcome => return Ok(outcome?),
-        }
     }
 }

@@ -1,20 +1,23 @@
 //! Connecting, accepting and rejecting.
 
 use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::{TcpListener, TcpStream};
+use std::process::Command;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use anyhow::Context;
 use harness::{Result, assert_error, bind, bounded, ip, pair_through, vacant_address};
 use rdma_cm::{Canceller, Config, Connector, Endpoint, Error, Listener, Transport};
 
-use crate::fixtures::{MOMENT, connect_once_listening, exchange, expect, pattern, scaled};
+use crate::fixtures::{MOMENT, exchange, expect, pattern, scaled};
 
 harness::tests![
     a_client_can_send_the_instant_it_is_connected,
     a_frame_that_siw_overlooks_is_delivered,
     siw_sends_nothing_behind_a_reply_that_is_still_unread,
-    a_listener_outlives_a_port_scan,
+    a_connect_survives_the_loss_of_its_source_port,
+    a_listener_that_siw_has_closed_says_so,
     a_server_can_speak_first,
     private_data_up_to_the_limit_crosses_both_ways,
     private_data_past_the_limit_is_an_error_that_states_it,
@@ -113,28 +116,45 @@ fn siw_sends_nothing_behind_a_reply_that_is_still_unread() -> Result<()> {
     Ok(())
 }
 
-/// siw closes its listening socket if a connection ends before it has been accepted.
-fn a_listener_outlives_a_port_scan() -> Result<()> {
-    if harness::device()?.transport() != Transport::Iwarp {
-        return harness::skip("only iWARP listens on a TCP port");
+/// It also loses it if the process is stopped, and the kernel starts the connect again.
+fn a_connect_survives_the_loss_of_its_source_port() -> Result<()> {
+    if !harness::device()?.name().starts_with("siw") {
+        return harness::skip("only siw takes its source port from TCP after choosing it");
     }
-    let any = if ip().is_ipv4() {
-        "0.0.0.0:0"
-    } else {
-        "[::]:0"
-    };
-    for listener in [
-        bind(&Config::default())?,
-        Listener::bind(any, &Config::default())?,
-    ] {
-        let address = SocketAddr::new(ip(), listener.local_addr().port());
-        let server = thread::spawn(move || listener.get_request()?.accept()?.send(b"still here"));
-        // On siw it stops early, with the listener gone.
-        let _ = (0..200).try_for_each(|_| TcpStream::connect(address).map(drop));
-        let mut client = connect_once_listening(address)?;
-        expect(&mut client, b"still here")?;
-        server.join().unwrap()?;
+    let listener = bind(&Config::default())?;
+    let connector = connector(&listener)?;
+    let ids = Command::new("rdma")
+        .args(["resource", "show", "cm_id"])
+        .output()?;
+    let (ids, ours) = (
+        String::from_utf8(ids.stdout)?,
+        format!(" pid {} ", std::process::id()),
+    );
+    let id = ids
+        .lines()
+        .find(|id| id.contains(&ours) && !id.contains("LISTEN"));
+    let source = id.and_then(|id| id.split(' ').skip_while(|&word| word != "src-addr").nth(1));
+    let thief = TcpListener::bind(source.context("the connector is not listed")?)?;
+
+    let client = thread::spawn(|| connector.connect());
+    let mut server = listener.get_request()?.accept()?;
+    let mut client = client.join().unwrap()?;
+    assert_ne!(client.local_addr(), thief.local_addr()?);
+    server.send(b"into the first receive")?;
+    expect(&mut client, b"into the first receive")
+}
+
+fn a_listener_that_siw_has_closed_says_so() -> Result<()> {
+    if !harness::device()?.name().starts_with("siw") {
+        return harness::skip("only siw closes a listener after a port scan");
     }
+    if std::env::var_os("RDMA_TEST_KERNEL_FAULTS").is_none() {
+        return harness::skip("it corrupts the kernel; set RDMA_TEST_KERNEL_FAULTS=1 in a guest");
+    }
+    let listener = bind(&Config::default())?;
+    while TcpStream::connect(listener.local_addr()).is_ok() {}
+    let text = assert_error!(listener.get_request(), Error::Device(_));
+    assert!(text.contains("port scan"), "{text}");
     Ok(())
 }
 

@@ -1,21 +1,17 @@
-//! Signals that interrupt system calls.
+//! Signals whose handlers interrupt system calls.
 
-use std::io::{self, Write};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{fs, mem, ptr, thread};
 
-use harness::{Child, Result, assert_error, bind, bounded, pair, peer};
+use harness::{Result, assert_error, bounded, pair};
 use rdma_cm::{Config, Error, Spin};
-use rustix::process::Signal;
 
-use crate::fixtures::{connect_once_listening, exchange, small_pair};
+use crate::fixtures::{exchange, small_pair};
 
 harness::tests![
     they_neither_fail_a_wait_nor_extend_its_deadline,
     they_fail_no_step_of_a_connections_life,
-    a_connect_survives_a_stop_of_the_process;
-    peers: connects_for_each_line
 ];
 
 static HANDLED: AtomicU32 = AtomicU32::new(0);
@@ -66,42 +62,6 @@ fn they_fail_no_step_of_a_connections_life() -> Result<()> {
         exchange(&mut client, &mut server)?;
         client.disconnect()?;
         assert_error!(server.get_recv_completion(), Error::Disconnected);
-    }
-    Ok(())
-}
-
-/// No mask keeps a stop out. The kernel then starts siw's connect again, from the same port.
-fn a_connect_survives_a_stop_of_the_process() -> Result<()> {
-    let listener = bind(&Config::default())?;
-    let address = listener.local_addr().to_string();
-    let mut client = Child::spawn(peer(connects_for_each_line)?.arg(address))?;
-    thread::spawn(move || -> Result<()> {
-        loop {
-            let _ = listener.get_request()?.accept();
-        }
-    });
-    let (mut random, mut connect_time) = (fastrand::Rng::with_seed(3), Duration::ZERO);
-    for round in 0..100 {
-        let start = Instant::now();
-        (client.process.stdin.as_mut().unwrap()).write_all(b"\n")?;
-        // Every other connect is timed, so that the next one is stopped somewhere within it.
-        if round % 2 == 1 {
-            thread::sleep(connect_time.mul_f64(random.f64()));
-            client.stop()?;
-            client.signal(Signal::CONT)?;
-        }
-        assert_eq!(client.line()?, "Ok(())");
-        if round % 2 == 0 {
-            connect_time = start.elapsed();
-        }
-    }
-    Ok(())
-}
-
-fn connects_for_each_line(arguments: &[String]) -> Result<()> {
-    for _ in io::stdin().lines() {
-        let outcome = connect_once_listening(arguments[0].parse()?);
-        println!("{:?}", outcome.map(drop).map_err(|error| error.to_string()));
     }
     Ok(())
 }

@@ -14,7 +14,7 @@ use super::channel::Channel;
 use super::device::{Device, removed};
 use super::id::Id;
 use super::link::Link;
-use super::revival::{Ids, Revival};
+use super::listener_watch::ListenerWatch;
 use super::sys::rdma_cm_event_type::RDMA_CM_EVENT_DEVICE_REMOVAL;
 use super::{addresses, diagnosis};
 use crate::error::{During, Error, Result};
@@ -32,9 +32,10 @@ pub(super) struct Listener {
     has_waiting: Signal,
     backlog: usize,
     /// Only where siw may serve it.
-    revival: Option<Revival>,
-    _ids: Ids,
-    channel: Arc<Channel>,
+    watch: Option<ListenerWatch>,
+    id: Id,
+    /// Serves IPv4 when `id` is at `[::]`.
+    _twin: Option<Id>,
     address: SocketAddr,
     datagram: bool,
     /// None when it listens on every device, and so outlives any one.
@@ -68,27 +69,21 @@ impl Listener {
         if address.ip().is_loopback() {
             diagnosis::check_loopback(address.ip())?;
         }
-        let channel = Channel::new()?;
-        let ids = listen(&channel, address, options)?;
-        let (address, context) = (ids[0].addresses().0, ids[0].context());
-        let device = (!context.is_null())
-            .then(|| Device::with_context(context))
+        let (id, twin) = listen(address, options)?;
+        let device = (!id.context().is_null())
+            .then(|| Device::with_context(id.context()))
             .transpose()?;
         let candidates = device.as_ref().map_or(&devices[..], std::slice::from_ref);
         if options.datagram && candidates.iter().all(|device| device.is_iwarp()) {
             return Err(Error::Unsupported("datagrams"));
         }
-        let ids = Arc::new(Mutex::new(ids));
+        let address = id.addresses().0;
         let on_siw = !options.datagram && candidates.iter().any(|device| device.is_siw);
-        let revival = on_siw.then(|| {
-            let (channel, options) = (channel.clone(), options.clone());
-            Revival::start(ids.clone(), move || listen(&channel, address, &options))
-        });
-        let revival = revival.transpose()?;
+        let watch = on_siw.then(|| ListenerWatch::start(address)).transpose()?;
         let (tie, has_waiting) = (device.map(Tie::new).transpose()?, Signal::new()?);
         let set = epoll::create(epoll::CreateFlags::CLOEXEC).during(STEP)?;
-        let alarms = alarms(&tie, &revival).map(AsFd::as_fd);
-        for fd in alarms.chain([channel.as_fd(), has_waiting.as_fd()]) {
+        let alarms = alarms(&tie, &watch).map(AsFd::as_fd);
+        for fd in alarms.chain([id.channel.as_fd(), has_waiting.as_fd()]) {
             let data = epoll::EventData::new_u64(0);
             epoll::add(&set, fd, data, epoll::EventFlags::IN).during(STEP)?;
         }
@@ -96,10 +91,10 @@ impl Listener {
             waiting: Mutex::default(),
             has_waiting,
             backlog: options.backlog as usize,
-            revival,
-            _ids: ids,
-            channel,
+            watch,
             address,
+            id,
+            _twin: twin,
             datagram: options.datagram,
             tie,
             set,
@@ -107,14 +102,14 @@ impl Listener {
     }
 
     fn check_alarms(&self) -> Result<()> {
-        (alarms(&self.tie, &self.revival).find_map(Alarm::cause)).map_or(Ok(()), Err)
+        (alarms(&self.tie, &self.watch).find_map(Alarm::cause)).map_or(Ok(()), Err)
     }
 
     /// The next request that the kernel has.
     fn read(&self) -> Result<Option<Request>> {
         // The kernel queues nothing for a request's id before it is accepted, and by then the id
         // has a channel of its own.
-        while let Some(mut event) = self.channel.next_event()? {
+        while let Some(mut event) = self.id.channel.next_event()? {
             if let Some(tie) = &self.tie
                 && event.kind == RDMA_CM_EVENT_DEVICE_REMOVAL
             {
@@ -182,14 +177,15 @@ impl provider::Listener for Listener {
 
 fn alarms<'a>(
     tie: &'a Option<Tie>,
-    revival: &'a Option<Revival>,
+    watch: &'a Option<ListenerWatch>,
 ) -> impl Iterator<Item = &'a Alarm> {
-    (tie.iter().map(|tie| &*tie.alarm)).chain(revival.iter().map(|revival| &*revival.alarm))
+    (tie.iter().map(|tie| &*tie.alarm)).chain(watch.iter().map(|watch| &*watch.alarm))
 }
 
 /// `[::]` takes an id for each family. With one, siw would see an IPv4 client at a mapped
 /// address, find no device for that, and reject it.
-fn listen(channel: &Arc<Channel>, address: SocketAddr, options: &Options) -> Result<Vec<Id>> {
+fn listen(address: SocketAddr, options: &Options) -> Result<(Id, Option<Id>)> {
+    let channel = Channel::new()?;
     let new_id = || {
         let id = Id::new(channel.clone(), options.datagram)?;
         id.configure(options).map(|()| id)
@@ -213,7 +209,7 @@ fn listen(channel: &Arc<Channel>, address: SocketAddr, options: &Options) -> Res
             twin.iter().try_for_each(|twin| start(twin, ipv4))
         });
         match started {
-            Ok(()) => return Ok([id].into_iter().chain(twin).collect()),
+            Ok(()) => return Ok((id, twin)),
             Err(error) if error.kind() == io::ErrorKind::AddrInUse && attempts > 0 => {}
             Err(error) => return Err(explain(error, address)?),
         }

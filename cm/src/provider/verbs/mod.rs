@@ -29,13 +29,13 @@ mod last_frame;
 #[allow(unsafe_code)]
 mod link;
 mod listener;
+mod listener_watch;
 mod monitor;
 mod outcome;
 #[allow(unsafe_code)]
 mod queue_pair;
 mod request;
 mod resolution;
-mod revival;
 #[allow(unsafe_code)]
 mod route;
 #[allow(unsafe_code)]

@@ -23,7 +23,7 @@ pub(super) fn free_port(ip: IpAddr) -> io::Result<u16> {
 
 /// Tells whether a TCP socket listens at an address, by failing to bind it.
 pub(super) struct ListenerProbe {
-    pub address: SocketAddr,
+    address: SocketAddr,
     socket: Socket,
 }
 
@@ -168,4 +168,24 @@ fn question(local: SocketAddr, peer: SocketAddr, interface: u32) -> Vec<u8> {
         &request,
     ]
     .concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{TcpListener, TcpStream};
+
+    use super::*;
+
+    #[test]
+    fn a_probe_tells_a_listener_from_its_connections() -> io::Result<()> {
+        let listener = TcpListener::bind("127.0.0.1:0")?;
+        let address = listener.local_addr()?;
+        let _connection = (TcpStream::connect(address)?, listener.accept()?);
+        let probe = ListenerProbe::new(address)?;
+        assert!(!probe.finds_none() && !probe.finds_none());
+        // A drop would not do while a child that another test is starting holds the descriptor.
+        net::shutdown(&listener, net::Shutdown::Read)?;
+        assert!(probe.finds_none());
+        Ok(())
+    }
 }
