@@ -249,6 +249,9 @@ impl Config {
     /// Wakes a sleeping receiver only for a message that was sent as
     /// [solicited](crate::SendOptions::solicited). Earlier messages are delivered first, and a
     /// call still returns at once any message that has already arrived.
+    ///
+    /// A wait that wakes for another reason returns those too. [`keepalive`](Self::keepalive) is
+    /// one, and on rxe a [`RecvHalf`](crate::RecvHalf) looks for a failed send once a second.
     pub fn solicited_only(mut self, solicited_only: bool) -> Self {
         self.solicited_only = solicited_only;
         self

@@ -19,6 +19,7 @@ harness::tests![
     running_out_of_receiver_retries_is_an_error_that_says_so,
     a_failed_send_ends_a_wait_that_is_not_for_sends,
     a_receive_half_hears_of_a_send_that_failed_before_its_post,
+    a_solicited_only_receive_half_hears_of_a_failed_send,
     a_failed_send_ends_a_loop_of_tries,
 ];
 
@@ -197,6 +198,32 @@ fn a_receive_half_hears_of_a_send_that_failed_before_its_post() -> Result<()> {
         let (_sender, mut receiver) = client.split();
         assert!(!prepares_first || receiver.prepare_to_wait()?);
         post(&mut receiver)?;
+        let error = form(&mut receiver).unwrap_err();
+        assert!(
+            matches!(error.downcast_ref(), Some(Error::Failed { .. })),
+            "{error}"
+        );
+    }
+    Ok(())
+}
+
+fn a_solicited_only_receive_half_hears_of_a_failed_send() -> Result<()> {
+    type Form = fn(&mut RecvHalf) -> Result<()>;
+    let forms: [Form; 2] = [
+        |half| Ok(half.get_recv_completion().map(drop)?),
+        |half| Ok(Loop::edge(half.as_fd()?)?.until_error(|| half.prepare_to_wait())?),
+    ];
+    require_retries()?;
+    // The pause lets the wait begin before the send fails.
+    let config = Config::default()
+        .solicited_only(true)
+        .rnr_retry_count(1)
+        .rnr_timer(Duration::from_millis(100));
+    for form in forms {
+        let (client, _server) = pair(&config, 0, 0)?;
+        let (mut sender, mut receiver) = client.split();
+        receiver.post_recv(receiver.alloc(1)?)?;
+        sender.send(b"no receive")?;
         let error = form(&mut receiver).unwrap_err();
         assert!(
             matches!(error.downcast_ref(), Some(Error::Failed { .. })),

@@ -23,7 +23,7 @@ pub(super) fn split(Parts { waiter, send, recv }: Parts) -> (SendHalf, RecvHalf)
         connection.end(error);
     }
     let mut receiver = RecvHalf {
-        waiter: waiter.twin(),
+        waiter: waiter.for_receive_half(),
         queue: Box::new(recv),
     };
     let queue = match waiter.connection.keepalive {

@@ -63,6 +63,8 @@ pub struct Capabilities {
     /// A receive that is posted after the queue pair has failed is never flushed, and no event
     /// reports the failure: rxe.
     pub(crate) strands_receives: bool,
+    /// A flushed receive does not wake a solicited-only wait, as it should: rxe.
+    pub(crate) flushes_unsolicited: bool,
     /// [`Link::connect`](super::Link::connect) can block for as long as a TCP connect.
     pub(crate) connect_blocks: bool,
 }

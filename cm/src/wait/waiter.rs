@@ -17,6 +17,9 @@ const STATE_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 /// A message shows that the peer is there, so polling many busy connections needs no such calls.
 const TRUST_AFTER_MESSAGE: Duration = Duration::from_millis(50);
 
+/// How often a receive half looks at its queue if a flush would not wake it.
+const FLUSH_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
 /// What an endpoint, or one half of it, keeps from one wait to the next.
 pub(crate) struct Waiter {
     pub connection: Arc<Connection>,
@@ -30,7 +33,8 @@ pub(crate) struct Waiter {
     next_state_check: Instant,
     /// How many messages had come by the last poll that found nothing.
     heard: u64,
-    next_keepalive: Option<Instant>,
+    /// When to wake for keepalive, or to look for a flush.
+    next_look: Option<Instant>,
 }
 
 /// The queues that the caller has, whether or not it waits for them.
@@ -52,20 +56,27 @@ impl Waiter {
         Self::with(connection, config.canceller.clone(), spin)
     }
 
-    /// A waiter with the same settings, for the other half.
-    pub fn twin(&self) -> Self {
-        Self::with(
-            self.connection.clone(),
+    /// A waiter with the same settings, for the receive half.
+    pub fn for_receive_half(&self) -> Self {
+        let connection = &self.connection;
+        let mut twin = Self::with(
+            connection.clone(),
             self.canceller.clone(),
             self.spin.clone(),
-        )
+        );
+        // Only the flush tells this half that a send has failed.
+        let can = connection.domain.device().capabilities();
+        if connection.solicited_only && can.flushes_unsolicited {
+            (twin.next_look).get_or_insert_with(|| Instant::now() + FLUSH_CHECK_INTERVAL);
+        }
+        twin
     }
 
     fn with(connection: Arc<Connection>, canceller: Option<Canceller>, spin: SpinPolicy) -> Self {
         let now = Instant::now();
         Self {
             next_state_check: now,
-            next_keepalive: connection.keepalive.map(|bound| next_check(now, bound)),
+            next_look: connection.keepalive.map(|bound| next_check(now, bound)),
             heard: 0,
             connection,
             canceller,
@@ -187,11 +198,8 @@ impl Queues<'_> {
 
     pub(super) fn next_timer(&self) -> Option<Instant> {
         let connection = &self.waiter.connection;
-        let keepalive = self
-            .waiter
-            .next_keepalive
-            .filter(|_| !connection.has_ended());
-        earliest(connection.deadline(), keepalive)
+        let look = self.waiter.next_look.filter(|_| !connection.has_ended());
+        earliest(connection.deadline(), look)
     }
 
     /// Does what is due, and says whether anything was; the queues must then be polled again.
@@ -202,7 +210,9 @@ impl Queues<'_> {
         self.waiter.connection.enforce_deadline(now);
         if let Some(bound) = self.waiter.connection.keepalive {
             let due = self.with_send_queue(|queue| queue.keep_alive(now, bound));
-            self.waiter.next_keepalive = Some(due.unwrap_or(now + bound / 8));
+            self.waiter.next_look = Some(due.unwrap_or(now + bound / 8));
+        } else if let Some(due) = &mut self.waiter.next_look {
+            *due = now + FLUSH_CHECK_INTERVAL;
         }
         true
     }

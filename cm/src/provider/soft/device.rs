@@ -24,6 +24,7 @@ pub(super) const CAPABILITIES: Capabilities = Capabilities {
     detects_silence: true,
     runs_in_kernel_threads: false,
     strands_receives: false,
+    flushes_unsolicited: false,
     connect_blocks: false,
 };
 

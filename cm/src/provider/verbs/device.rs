@@ -163,6 +163,7 @@ fn capabilities(
         detects_silence: false,
         runs_in_kernel_threads: device.vendor_id == RXE_VENDOR,
         strands_receives: device.vendor_id == RXE_VENDOR,
+        flushes_unsolicited: device.vendor_id == RXE_VENDOR,
         connect_blocks: iwarp,
     }
 }
