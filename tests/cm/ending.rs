@@ -8,6 +8,7 @@ use harness::{Result, Sleeper, assert_error, bounded, eventually, pair};
 use rdma_cm::{Config, Endpoint, Error, Interest};
 use rustix::process::Signal;
 
+use crate::event_loop::Loop;
 use crate::fixtures::{exchange, expect, holding, pattern, small_pair};
 use crate::remote::Remote;
 
@@ -16,6 +17,7 @@ harness::tests![
     a_waiter_hears_that_the_peer_exited,
     a_waiter_hears_that_the_peer_was_killed,
     every_form_of_call_notices_the_end,
+    siw_is_not_awaited_for_a_send_that_missed_its_flush,
     the_last_messages_come_before_the_end,
     the_last_messages_survive_a_flush_and_an_exit,
     the_last_messages_survive_a_disconnect_and_an_exit,
@@ -80,6 +82,29 @@ fn every_form_of_call_notices_the_end() -> Result<()> {
             }
         });
         assert_error!(end, Error::Disconnected);
+    }
+    Ok(())
+}
+
+/// A wait for it would hold up every drop whose peer has gone unnoticed.
+fn siw_is_not_awaited_for_a_send_that_missed_its_flush() -> Result<()> {
+    if !harness::device()?.name().starts_with("siw") {
+        return harness::skip("only siw leaves such a send unflushed");
+    }
+    for _ in 0..10 {
+        let (mut client, server) = small_pair()?;
+        let news = Loop::level(client.as_fd()?)?;
+        assert!(client.prepare_to_wait()?);
+        drop(server);
+        news.sleep();
+        // Whether this fails depends on how far siw has got with closing.
+        let posted = client.post_send(client.alloc(1)?).is_ok();
+        assert_error!(client.wait(Interest::NONE, None), Error::Disconnected);
+        let mut next = client.try_get_send_completion();
+        if posted && matches!(next, Ok(Some(_))) {
+            next = client.try_get_send_completion();
+        }
+        assert_error!(next, Error::Disconnected);
     }
     Ok(())
 }

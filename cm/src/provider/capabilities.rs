@@ -65,6 +65,9 @@ pub struct Capabilities {
     pub(crate) strands_receives: bool,
     /// A flushed receive does not wake a solicited-only wait, as it should: rxe.
     pub(crate) flushes_unsolicited: bool,
+    /// Nothing completes after [`Link::disconnect`](super::Link::disconnect) has returned, not
+    /// even a send that was posted after the peer left, and so missed the flush: siw.
+    pub(crate) flushes_at_once: bool,
     /// [`Link::connect`](super::Link::connect) can block for as long as a TCP connect.
     pub(crate) connect_blocks: bool,
 }

@@ -13,7 +13,7 @@ use crate::os::{ProcessBound, lock};
 use crate::provider::{self, Event, Link, Options, QueueLimits};
 use crate::{Config, Domain, Error, Result, Route, SharedReceiveQueue, Status, Transport};
 
-/// How long after the end a queue waits for its flush. siw may never flush.
+/// How long after the end a queue waits for its flush, which a failed device may never make.
 pub(super) const FLUSH_BOUND: Duration = Duration::from_millis(250);
 
 pub(crate) struct Connection {
@@ -47,6 +47,8 @@ struct Established {
 struct Ending {
     cause: Error,
     flush_deadline: Instant,
+    /// The device has flushed all that it ever will.
+    flushed: AtomicBool,
 }
 
 impl Connection {
@@ -174,9 +176,20 @@ impl Connection {
 
     /// Records `cause` unless another came first, flushes the queues and wakes the other half.
     pub fn end(&self, cause: Error) {
-        if self.abandon(cause) {
+        if self.abandon(cause)
+            && let Some(ending) = self.ending.get()
+        {
             self.link().disconnect();
+            let flushed = self.domain.device().capabilities().flushes_at_once;
+            ending.flushed.store(flushed, Ordering::Release);
         }
+    }
+
+    /// Whether it has ended, and what is not in a completion queue by now never will be.
+    pub fn is_past_flush(&self) -> bool {
+        self.ending.get().is_some_and(|ending| {
+            ending.flushed.load(Ordering::Acquire) || Instant::now() >= ending.flush_deadline
+        })
     }
 
     /// Records `cause` without touching the link, and says whether it was the first.
@@ -190,6 +203,7 @@ impl Connection {
             .set(Ending {
                 cause,
                 flush_deadline: Instant::now() + FLUSH_BOUND,
+                flushed: AtomicBool::new(false),
             })
             .is_ok();
         if first && let Some(cause) = self.cause() {

@@ -1,7 +1,6 @@
 //! One completion queue, read a batch at a time.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use super::Connection;
 use crate::provider::{Queue, WorkCompletion};
@@ -105,9 +104,10 @@ impl CompletionQueue {
         if self.finished {
             return false;
         }
-        let overdue = |bound| Instant::now() >= bound;
-        let is_last = self.connection.has_ended()
-            && (!outstanding || self.connection.deadline().is_some_and(overdue));
+        let is_last = match outstanding {
+            true => self.connection.is_past_flush(),
+            false => self.connection.has_ended(),
+        };
         let found = self.poll_link();
         self.finished |= !found && is_last;
         found

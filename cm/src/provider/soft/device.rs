@@ -25,6 +25,7 @@ pub(super) const CAPABILITIES: Capabilities = Capabilities {
     runs_in_kernel_threads: false,
     strands_receives: false,
     flushes_unsolicited: false,
+    flushes_at_once: false,
     connect_blocks: false,
 };
 

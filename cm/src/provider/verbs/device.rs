@@ -164,6 +164,7 @@ fn capabilities(
         runs_in_kernel_threads: device.vendor_id == RXE_VENDOR,
         strands_receives: device.vendor_id == RXE_VENDOR,
         flushes_unsolicited: device.vendor_id == RXE_VENDOR,
+        flushes_at_once: is_siw,
         connect_blocks: iwarp,
     }
 }
