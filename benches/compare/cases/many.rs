@@ -1,5 +1,7 @@
 //! Many connections on two threads, and the async forms.
 
+use rdma_cm::Transport;
+
 use super::round_trips::{OURS_SLEEPING, pingpong};
 use crate::case::{Case, Contender, Unit};
 use crate::contenders::*;
@@ -52,7 +54,8 @@ pub fn cases(bench: &Bench) -> Vec<Case> {
             .goal(2.0, &[C_THREADS])
             .goal(0.0, &[C_FLOOR]),
     ];
-    if !bench.is_soft() {
+    // The C server inlines every reply, and siw takes only 80 bytes that way.
+    if bench.device.transport() != Transport::Iwarp {
         busy.push(under_load(C_THREADS, "c_kv threads {ip} {port}"));
         busy.push(under_load(C_FLOOR, "c_kv floor {ip} {port}").goal(0.0, &[C_THREADS]));
     }
