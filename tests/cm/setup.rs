@@ -1,6 +1,6 @@
 //! Connecting, accepting and rejecting.
 
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 use std::thread::{self, JoinHandle};
@@ -155,6 +155,10 @@ fn a_listener_that_siw_has_closed_says_so() -> Result<()> {
     while TcpStream::connect(listener.local_addr()).is_ok() {}
     let text = assert_error!(listener.get_request(), Error::Device(_));
     assert!(text.contains("port scan"), "{text}");
+    let address = listener.local_addr();
+    drop(listener);
+    let again = Listener::bind(address, &Config::default()).map(drop);
+    assert_eq!(again.unwrap_err().kind(), ErrorKind::AddrInUse);
     Ok(())
 }
 

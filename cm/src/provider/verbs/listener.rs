@@ -33,9 +33,8 @@ pub(super) struct Listener {
     backlog: usize,
     /// Only where siw may serve it.
     watch: Option<ListenerWatch>,
-    id: Id,
-    /// Serves IPv4 when `id` is at `[::]`.
-    _twin: Option<Id>,
+    /// They share a channel. A second one serves IPv4 when the first is at `[::]`.
+    ids: Vec<Arc<Id>>,
     address: SocketAddr,
     datagram: bool,
     /// None when it listens on every device, and so outlives any one.
@@ -69,7 +68,8 @@ impl Listener {
         if address.ip().is_loopback() {
             diagnosis::check_loopback(address.ip())?;
         }
-        let (id, twin) = listen(address, options)?;
+        let ids = listen(address, options)?;
+        let id = &ids[0];
         let device = (!id.context().is_null())
             .then(|| Device::with_context(id.context()))
             .transpose()?;
@@ -79,7 +79,7 @@ impl Listener {
         }
         let address = id.addresses().0;
         let on_siw = !options.datagram && candidates.iter().any(|device| device.is_siw);
-        let watch = on_siw.then(|| ListenerWatch::start(address)).transpose()?;
+        let watch = on_siw.then(|| ListenerWatch::start(&ids)).transpose()?;
         let (tie, has_waiting) = (device.map(Tie::new).transpose()?, Signal::new()?);
         let set = epoll::create(epoll::CreateFlags::CLOEXEC).during(STEP)?;
         let alarms = alarms(&tie, &watch).map(AsFd::as_fd);
@@ -93,8 +93,7 @@ impl Listener {
             backlog: options.backlog as usize,
             watch,
             address,
-            id,
-            _twin: twin,
+            ids,
             datagram: options.datagram,
             tie,
             set,
@@ -109,7 +108,7 @@ impl Listener {
     fn read(&self) -> Result<Option<Request>> {
         // The kernel queues nothing for a request's id before it is accepted, and by then the id
         // has a channel of its own.
-        while let Some(mut event) = self.id.channel.next_event()? {
+        while let Some(mut event) = self.ids[0].channel.next_event()? {
             if let Some(tie) = &self.tie
                 && event.kind == RDMA_CM_EVENT_DEVICE_REMOVAL
             {
@@ -184,7 +183,7 @@ fn alarms<'a>(
 
 /// `[::]` takes an id for each family. With one, siw would see an IPv4 client at a mapped
 /// address, find no device for that, and reject it.
-fn listen(address: SocketAddr, options: &Options) -> Result<(Id, Option<Id>)> {
+fn listen(address: SocketAddr, options: &Options) -> Result<Vec<Arc<Id>>> {
     let channel = Channel::new()?;
     let new_id = || {
         let id = Id::new(channel.clone(), options.datagram)?;
@@ -209,7 +208,7 @@ fn listen(address: SocketAddr, options: &Options) -> Result<(Id, Option<Id>)> {
             twin.iter().try_for_each(|twin| start(twin, ipv4))
         });
         match started {
-            Ok(()) => return Ok((id, twin)),
+            Ok(()) => return Ok([id].into_iter().chain(twin).map(Arc::new).collect()),
             Err(error) if error.kind() == io::ErrorKind::AddrInUse && attempts > 0 => {}
             Err(error) => return Err(explain(error, address)?),
         }

@@ -3,15 +3,17 @@
 //! A connection that closes before siw has accepted it, as a port scan's does, is taken for the
 //! listener itself. siw then stops listening and raises no event, so a thread looks now and then.
 //!
-//! It must not listen again by itself. Destroying such an id makes siw use memory that it has
-//! freed, and any stranger could then bring that about over and over.
+//! Destroying such an id makes siw use memory that it has freed. So the id is leaked: if a program
+//! could listen there again, any stranger could bring that about over and over.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{io, mem};
 
 use super::alarm::Alarm;
 use super::device::Device;
+use super::id::Id;
 use super::tcp::ListenerProbe;
 use crate::error::{During, Error, Result};
 use crate::os::Errand;
@@ -20,19 +22,23 @@ const PERIOD: Duration = Duration::from_millis(250);
 
 pub(super) struct ListenerWatch {
     _errand: Errand,
-    /// Raised once the listener can get no client.
+    /// Raised once an id can get no client.
     pub alarm: Arc<Alarm>,
 }
 
 impl ListenerWatch {
-    pub(super) fn start(address: SocketAddr) -> Result<Self> {
-        let probe = ListenerProbe::new(address).during("watch a listener")?;
+    pub(super) fn start(ids: &[Arc<Id>]) -> Result<Self> {
+        let probes = ids.iter().map(|id| {
+            let address = id.addresses().0;
+            Ok((id.clone(), address, ListenerProbe::new(address)?))
+        });
+        let mut open = io::Result::<Vec<_>>::from_iter(probes).during("watch a listener")?;
         let alarm = Arc::new(Alarm::new()?);
         let theirs = alarm.clone();
         let errand = Errand::start("rdma-cm-listen", move |stop| {
-            while stop.pause(PERIOD) {
-                if probe.finds_none() {
-                    return report(address, &theirs);
+            while !open.is_empty() && stop.pause(PERIOD) {
+                for (id, address, _) in open.extract_if(.., |(.., probe)| probe.finds_none()) {
+                    report(id, address, &theirs);
                 }
             }
         })?;
@@ -43,7 +49,7 @@ impl ListenerWatch {
     }
 }
 
-fn report(address: SocketAddr, alarm: &Alarm) {
+fn report(id: Arc<Id>, address: SocketAddr, alarm: &Alarm) {
     let devices = Device::known();
     // With none left it was a removal, which is reported elsewhere.
     if !devices.iter().any(|device| device.is_siw) {
@@ -51,10 +57,13 @@ fn report(address: SocketAddr, alarm: &Alarm) {
     }
     let text = format!(
         "siw has closed the listener at {address}, as it does after a port scan; \
-         keep strangers from the port, and bind again"
+         keep strangers from the port"
     );
-    match address.ip().is_unspecified() && !devices.iter().all(|device| device.is_siw) {
-        true => log::error!("{text}; other devices are still served"),
-        false => alarm.raise(Error::Device(text.into())),
+    if address.ip().is_unspecified() && !devices.iter().all(|device| device.is_siw) {
+        // A leaked id would go on taking the other devices' requests, and answer none.
+        return log::error!("{text}; other devices are still served");
     }
+    mem::forget(id);
+    let text = format!("{text}, which stays taken until this process ends");
+    alarm.raise(Error::Device(text.into()));
 }
