@@ -251,7 +251,7 @@ impl Config {
     /// call still returns at once any message that has already arrived.
     ///
     /// A wait that wakes for another reason returns those too. [`keepalive`](Self::keepalive) is
-    /// one, and on rxe a [`RecvHalf`](crate::RecvHalf) looks for a failed send once a second.
+    /// one. Without it, a [`RecvHalf`](crate::RecvHalf) on rxe looks for a failed send each second.
     pub fn solicited_only(mut self, solicited_only: bool) -> Self {
         self.solicited_only = solicited_only;
         self

@@ -65,8 +65,8 @@ pub struct Capabilities {
     pub(crate) strands_receives: bool,
     /// A flushed receive does not wake a solicited-only wait, as it should: rxe.
     pub(crate) flushes_unsolicited: bool,
-    /// Nothing completes after [`Link::disconnect`](super::Link::disconnect) has returned, not
-    /// even a send that was posted after the peer left, and so missed the flush: siw.
+    /// Nothing succeeds after [`Link::disconnect`](super::Link::disconnect) has returned, and a
+    /// send that was posted after the peer left is never flushed: siw.
     pub(crate) flushes_at_once: bool,
     /// [`Link::connect`](super::Link::connect) can block for as long as a TCP connect.
     pub(crate) connect_blocks: bool,

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::io::ErrorKind;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, Once, OnceLock};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -47,8 +47,8 @@ struct Established {
 struct Ending {
     cause: Error,
     flush_deadline: Instant,
-    /// The device has flushed all that it ever will.
-    flushed: AtomicBool,
+    /// Only on a device that flushes at once. It completes when that has been done.
+    flushed: Option<Once>,
 }
 
 impl Connection {
@@ -176,24 +176,39 @@ impl Connection {
 
     /// Records `cause` unless another came first, flushes the queues and wakes the other half.
     pub fn end(&self, cause: Error) {
-        if self.abandon(cause)
-            && let Some(ending) = self.ending.get()
-        {
-            self.link().disconnect();
-            let flushed = self.domain.device().capabilities().flushes_at_once;
-            ending.flushed.store(flushed, Ordering::Release);
+        let at_once = self.domain.device().capabilities().flushes_at_once;
+        if self.record_end(cause, at_once.then(Once::new)) {
+            self.flush();
         }
     }
 
-    /// Whether it has ended, and what is not in a completion queue by now never will be.
+    fn flush(&self) {
+        let disconnect = || self.link().disconnect();
+        match self.ending.get().and_then(|ending| ending.flushed.as_ref()) {
+            // Whichever half comes second waits for the first, which is about to finish.
+            Some(flushed) => flushed.call_once(disconnect),
+            None => disconnect(),
+        }
+    }
+
+    /// Whether it has ended, and no more is to be expected than the completion queues hold.
     pub fn is_past_flush(&self) -> bool {
-        self.ending.get().is_some_and(|ending| {
-            ending.flushed.load(Ordering::Acquire) || Instant::now() >= ending.flush_deadline
-        })
+        match self.ending.get() {
+            None => false,
+            Some(ending) if ending.flushed.is_none() => Instant::now() >= ending.flush_deadline,
+            Some(_) => {
+                self.flush();
+                true
+            }
+        }
     }
 
     /// Records `cause` without touching the link, and says whether it was the first.
     pub fn abandon(&self, cause: Error) -> bool {
+        self.record_end(cause, None)
+    }
+
+    fn record_end(&self, cause: Error, flushed: Option<Once>) -> bool {
         if !self.is_live() {
             return false;
         }
@@ -203,7 +218,7 @@ impl Connection {
             .set(Ending {
                 cause,
                 flush_deadline: Instant::now() + FLUSH_BOUND,
-                flushed: AtomicBool::new(false),
+                flushed,
             })
             .is_ok();
         if first && let Some(cause) = self.cause() {
