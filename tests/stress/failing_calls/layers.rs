@@ -10,7 +10,7 @@ use anyhow::anyhow;
 use harness::Result;
 use rdma_cm::{
     Access, Canceller, Config, Connector, Domain, Endpoint, Interest, RemoteSlice, SendOptions,
-    SharedReceiveQueue, Spin,
+    SharedReceiveQueue, Spin, Transport,
 };
 use rustix::event::{PollFd, PollFlags, poll};
 
@@ -34,6 +34,15 @@ pub enum Layer {
 pub fn strict(config: Config) -> Config {
     let config = config.spin(Spin::Never).keepalive(None);
     config.connect_timeout(Duration::MAX).linger(Duration::MAX)
+}
+
+/// For the peer of a client that fails. On InfiniBand and RoCE, the kernel can miss a withdrawal
+/// that is right behind its request, and then only the accept's timeout finds that out.
+pub fn strict_once_confirmed(config: Config) -> Config {
+    match harness::device().map(|device| device.transport()) {
+        Ok(Transport::Iwarp) => strict(config),
+        _ => strict(config).connect_timeout(Duration::from_secs(10)),
+    }
 }
 
 impl Layer {
@@ -82,7 +91,11 @@ impl Layer {
     }
 
     /// `stop` ends only the wait for a client.
-    pub fn listen(self, stop: &Canceller) -> Result<(SocketAddr, Acceptor)> {
+    pub fn listen(
+        self,
+        stop: &Canceller,
+        strict: fn(Config) -> Config,
+    ) -> Result<(SocketAddr, Acceptor)> {
         match self {
             Self::Datagram => {
                 let listener = harness::bind(&strict(Config::default().datagram(true)))?;

@@ -26,7 +26,7 @@ use rdma_msg::serve::{Client, Handler};
 
 use calls::DESTROY_QP;
 use injector::{Fault, Injector};
-use layers::{Layer, strict};
+use layers::{Layer, strict, strict_once_confirmed};
 use sweep::sweep;
 
 harness::tests![
@@ -137,7 +137,8 @@ fn as_client(layer: Layer) -> Result<()> {
 
 /// Serves one client at a time, and answers each line once it is not serving any.
 fn peer_server(arguments: &[String]) -> Result<()> {
-    let (address, accept) = Layer::named(&arguments[0]).listen(&Canceller::new()?)?;
+    let (address, accept) =
+        Layer::named(&arguments[0]).listen(&Canceller::new()?, strict_once_confirmed)?;
     println!("{address}");
     let serving = Arc::new(Mutex::new(()));
     let idle = serving.clone();
@@ -162,9 +163,9 @@ fn as_server(layer: Layer) -> Result<()> {
         let stopped = stop.clone();
         let server = injector.spawn(move || {
             let mut errors = Vec::new();
-            let (address, accept) = layer.listen(&stopped).or_else(|error| {
+            let (address, accept) = layer.listen(&stopped, strict).or_else(|error| {
                 errors.push(error);
-                layer.listen(&stopped)
+                layer.listen(&stopped, strict)
             })?;
             tell.send(address)?;
             loop {
