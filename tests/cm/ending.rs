@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use harness::{Result, Sleeper, assert_error, bounded, eventually, pair};
-use rdma_cm::{Config, Endpoint, Error, Interest};
+use rdma_cm::{Access, Config, Endpoint, Error, Interest, Provider};
 use rustix::process::Signal;
 
 use crate::event_loop::Loop;
@@ -23,6 +23,7 @@ harness::tests![
     the_last_messages_survive_a_disconnect_and_an_exit,
     the_last_messages_survive_a_drop_and_an_exit,
     after_the_end_every_call_returns_its_cause,
+    halves_that_hear_of_the_end_together_both_get_its_cause,
     what_had_arrived_outlasts_our_own_disconnect,
     both_sides_can_disconnect_at_once_and_twice,
     disconnecting_does_not_wait_for_a_busy_stopped_or_dead_peer,
@@ -145,6 +146,28 @@ fn the_last_messages_survive_a_disconnect_and_an_exit() -> Result<()> {
 
 fn the_last_messages_survive_a_drop_and_an_exit() -> Result<()> {
     the_last_messages_survive("drop exit")
+}
+
+/// One half takes the news, while the other sees only the flush and looks for its reason.
+fn halves_that_hear_of_the_end_together_both_get_its_cause() -> Result<()> {
+    if harness::device()?.provider() != Provider::Soft {
+        return harness::skip("a kernel device may flush before it reports the cause");
+    }
+    for _ in 0..1000 {
+        let (client, mut server) = small_pair()?;
+        let region = client.domain().region(8, Access::READ)?;
+        let (mut sender, mut receiver) = client.split();
+        let sending = thread::spawn(move || sender.wait(None).unwrap_err());
+        let receiving = thread::spawn(move || receiver.get_recv_completion().unwrap_err());
+        let mut byte = server.alloc(1)?;
+        byte.set_len(1)?;
+        server.post_write(byte, region.remote().slice(..1)?)?;
+        for half in [sending, receiving] {
+            let cause = half.join().unwrap();
+            assert!(!matches!(cause, Error::Disconnected), "{cause}");
+        }
+    }
+    Ok(())
 }
 
 fn after_the_end_every_call_returns_its_cause() -> Result<()> {

@@ -34,6 +34,8 @@ pub(crate) struct Connection {
     /// Closing has had its time, or is not to take any.
     lingered: AtomicBool,
     accept_deadline: OnceLock<Instant>,
+    /// Held from taking an event to recording it, so that a half that finds none has missed none.
+    reading: Mutex<()>,
     established: OnceLock<Established>,
     ending: OnceLock<Ending>,
 }
@@ -79,6 +81,7 @@ impl Connection {
             linger: options.linger,
             lingered: AtomicBool::new(false),
             accept_deadline: OnceLock::new(),
+            reading: Mutex::default(),
             established: OnceLock::new(),
             ending: OnceLock::new(),
         }
@@ -153,6 +156,10 @@ impl Connection {
 
     /// Records what the link has to say.
     pub fn read_events(&self) {
+        if !self.is_live() {
+            return;
+        }
+        let _reading = lock(&self.reading);
         while self.is_live()
             && let Some(event) = self.link().next_event()
         {
