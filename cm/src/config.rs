@@ -179,6 +179,8 @@ impl Config {
     }
 
     /// How long resolving a route, connecting and accepting may each take. The default is 10 s.
+    ///
+    /// The kernel may give up on a connect sooner: siw does 10 s after its request.
     pub fn connect_timeout(mut self, timeout: Duration) -> Self {
         self.options.timeout = timeout.min(LONGEST);
         self
